@@ -1,0 +1,99 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// Ident quotes a name, or a qualified name given in parts.
+func Ident(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
+
+// Idents quotes names and joins them with commas.
+func Idents(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = Ident(name)
+	}
+	return strings.Join(quoted, ", ")
+}
+
+var literalEscaper = strings.NewReplacer(`'`, `''`, `\`, `\\`)
+
+// Literal quotes text for a statement that takes no parameters. The result
+// means the same under either value of standard_conforming_strings.
+func Literal(text string) string { return "E'" + literalEscaper.Replace(text) + "'" }
+
+// State returns the SQLSTATE in err, or "" if no server raised it.
+func State(err error) string {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Code
+	}
+	return ""
+}
+
+// Major returns the server's major version, such as 18.
+func Major(conn *pgconn.PgConn) int {
+	major := 0
+	for _, c := range conn.ParameterStatus("server_version") {
+		if c < '0' || c > '9' {
+			break
+		}
+		major = 10*major + int(c-'0')
+	}
+	return major
+}
+
+// Collect runs a query and scans each row into a T, field by field in order.
+func Collect[T any](ctx context.Context, conn *pgx.Conn, sql string, args ...any) ([]T, error) {
+	rows, _ := conn.Query(ctx, sql, args...) // the error comes back through rows
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[T])
+}
+
+// Column runs a query of one column and returns its values.
+func Column[T any](ctx context.Context, conn *pgx.Conn, sql string, args ...any) ([]T, error) {
+	rows, _ := conn.Query(ctx, sql, args...) // the error comes back through rows
+	return pgx.CollectRows(rows, pgx.RowTo[T])
+}
+
+// Value runs a query of one row and one column.
+func Value[T any](ctx context.Context, conn *pgx.Conn, sql string, args ...any) (T, error) {
+	var v T
+	err := conn.QueryRow(ctx, sql, args...).Scan(&v)
+	return v, err
+}
+
+// Exec runs one statement with parameters, or several without.
+func Exec(ctx context.Context, conn *pgx.Conn, sql string, args ...any) error {
+	_, err := conn.Exec(ctx, sql, args...)
+	return err
+}
+
+// InTx runs fn in a transaction, which commits if fn returns nil.
+func InTx(ctx context.Context, conn *pgx.Conn, fn func() error) error {
+	return pgx.BeginFunc(ctx, conn, func(pgx.Tx) error { return fn() })
+}
+
+// Attempt runs fn inside the open transaction, and undoes only fn's work if it fails.
+func Attempt(ctx context.Context, conn *pgx.Conn, fn func() error) error {
+	if err := Exec(ctx, conn, "SAVEPOINT attempt"); err != nil {
+		return err
+	}
+	failure := fn()
+	if failure == nil {
+		return Exec(ctx, conn, "RELEASE attempt")
+	}
+	if err := Exec(ctx, conn, "ROLLBACK TO attempt; RELEASE attempt"); err != nil {
+		return err
+	}
+	return failure
+}
+
+// InSnapshot runs fn in a read-only transaction that sees an exported snapshot.
+func InSnapshot(ctx context.Context, conn *pgx.Conn, snapshot string, fn func() error) error {
+	begin := "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT " + Literal(snapshot)
+	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: begin}, func(pgx.Tx) error { return fn() })
+}
