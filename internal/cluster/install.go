@@ -1,0 +1,78 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+)
+
+// The major versions that Find looks for.
+const (
+	oldest = 13
+	newest = 18
+)
+
+// An Install is one build of the PostgreSQL server and its tools.
+type Install struct {
+	// Dir holds postgres, initdb, pg_dump and the rest.
+	Dir   string
+	Major int
+}
+
+// Path returns the path of one of the install's programs.
+func (in Install) Path(program string) string { return filepath.Join(in.Dir, program) }
+
+// Find returns an install of the given major version, or for 0 the newest.
+func Find(ctx context.Context, major int) (Install, error) {
+	from, to, wanted := major, major, strconv.Itoa(major)
+	if major == 0 {
+		from, to, wanted = newest, oldest, fmt.Sprintf("%d to %d", oldest, newest)
+	}
+	for v := from; v >= to; v-- {
+		for _, dir := range candidates(strconv.Itoa(v)) {
+			if majorIn(ctx, dir) == v {
+				return Install{Dir: dir, Major: v}, nil
+			}
+		}
+	}
+	return Install{}, fmt.Errorf("found no PostgreSQL %s server: install one, and put its bin directory on PATH or at $PGRATCHET_PG_DIR/VERSION/bin", wanted)
+}
+
+// candidates lists where a version may be installed, the most deliberate place first.
+func candidates(version string) []string {
+	var dirs []string
+	if root := os.Getenv("PGRATCHET_PG_DIR"); root != "" {
+		dirs = append(dirs, filepath.Join(root, version, "bin"))
+	}
+	dirs = append(dirs, "/opt/pg/"+version+"/bin")
+	if cache, err := os.UserCacheDir(); err == nil {
+		dirs = append(dirs, filepath.Join(cache, "pgratchet", "pg", version, "bin"))
+	}
+	dirs = append(dirs,
+		"/usr/lib/postgresql/"+version+"/bin",
+		"/usr/pgsql-"+version+"/bin",
+		"/opt/homebrew/opt/postgresql@"+version+"/bin",
+		"/usr/local/opt/postgresql@"+version+"/bin",
+	)
+	if path, err := exec.LookPath("postgres"); err == nil {
+		dirs = append(dirs, filepath.Dir(path))
+	}
+	return dirs
+}
+
+var versionLine = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
+
+// majorIn returns the major version of the server in dir, or 0 if none runs from there.
+func majorIn(ctx context.Context, dir string) int {
+	out, _ := exec.CommandContext(ctx, filepath.Join(dir, "postgres"), "--version").Output()
+	match := versionLine.FindSubmatch(out)
+	if match == nil {
+		return 0
+	}
+	major, _ := strconv.Atoi(string(match[1]))
+	return major
+}
