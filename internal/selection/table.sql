@@ -1,0 +1,8 @@
+-- The first table named $2 in the schemas $1, with itself and its partitions.
+SELECT c.oid, c.oid::regclass::text, c.relispartition,
+       c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid))
+FROM unnest($1::text[]) WITH ORDINALITY AS path (schema, position)
+JOIN pg_namespace n ON n.nspname = path.schema
+JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = $2::text AND c.relkind IN ('r', 'p')
+ORDER BY path.position
+LIMIT 1
