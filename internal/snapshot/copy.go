@@ -1,0 +1,188 @@
+package snapshot
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"github.com/pgratchet/pgratchet/internal/fault"
+	"github.com/pgratchet/pgratchet/internal/pg"
+)
+
+// The refusals of a copy.
+const (
+	CodeRowRejected   fault.Code = "copy_rejected"
+	CodeTargetDiffers fault.Code = "target_table_differs"
+)
+
+// Options tune one Copy. With neither Freeze nor Replace it adds to the rows
+// that the target has.
+type Options struct {
+	// Freeze truncates the table and loads it frozen, which spares the target a
+	// second write of every page. Where that is not allowed it acts as Replace.
+	Freeze bool
+	// Replace deletes all old rows, which readers see until the commit. It overrides Freeze.
+	Replace bool
+	// Limit bounds the bytes a second. It may be nil.
+	Limit *rate.Limiter
+	// Progress, unless nil, receives the number of bytes passed since its last call.
+	Progress func(bytes int64)
+}
+
+// Copy copies one part of t and returns the number of rows. It returns
+// ErrChanged if the snapshot can no longer read t. A failure on the target may
+// close the source connection: nothing else stops a COPY TO.
+func Copy(ctx context.Context, source, target *pgx.Conn, t Table, p Part, o Options) (rows int64, err error) {
+	err = Read(ctx, source, t, func(from Layout) error {
+		rows, err = transfer(ctx, source, target, t, from, p.Condition(), o)
+		return err
+	})
+	return rows, err
+}
+
+// transfer copies the rows of a locked table that meet condition.
+func transfer(ctx context.Context, source, target *pgx.Conn, t Table, from Layout, condition string, o Options) (int64, error) {
+	to, err := DescribeTarget(ctx, target, t, t.Columns)
+	if err != nil {
+		return 0, err
+	}
+	format := "FORMAT text"
+	if t.Binary && !slices.ContainsFunc(t.Columns, func(name string) bool { return !from.Columns[name].SameType(to.Columns[name]) }) {
+		format = "FORMAT binary"
+	}
+	var empty, freeze string
+	if o.Freeze && !o.Replace && to.freezable {
+		empty, freeze = "TRUNCATE "+to.From+";", ", FREEZE"
+	} else if o.Freeze || o.Replace {
+		empty = "DELETE FROM " + to.From + ";"
+	}
+	selected := fmt.Sprintf("FROM %s WHERE %s AND %s", from.From, t.Filter(), condition)
+
+	if len(t.Columns) == 0 { // COPY has no way to name no columns
+		rows, err := pg.Value[int64](ctx, source, "SELECT count(*) "+selected)
+		if err != nil {
+			return 0, fmt.Errorf("read %s: %w", t, err)
+		}
+		return rows, rejected(t, pg.Exec(ctx, target, fmt.Sprintf("%s INSERT INTO %s SELECT FROM generate_series(1, %d)", empty, t.Ident(), rows)))
+	}
+
+	columns := pg.Idents(t.Columns)
+	table := t.Ident() + " (" + columns + ")"
+	read := table // faster than a query, and never includes children
+	if t.Where != "" || condition != Whole().Condition() {
+		read = "(SELECT " + columns + " " + selected + ")"
+	}
+	return pipe(ctx, t, o,
+		source.PgConn(), fmt.Sprintf("COPY %s TO STDOUT (%s)", read, format),
+		target.PgConn(), fmt.Sprintf("%s COPY %s FROM STDIN (%s%s)", empty, table, format, freeze))
+}
+
+// DescribeTarget is Describe, but refuses unless the target has t with the named columns.
+func DescribeTarget(ctx context.Context, target *pgx.Conn, t Table, columns []string) (Layout, error) {
+	layout, err := Describe(ctx, target, t)
+	if err != nil {
+		return Layout{}, fmt.Errorf("describe %s on the target: %w", t, err)
+	}
+	if layout.OID == 0 {
+		return Layout{}, fault.Refuse(CodeTargetDiffers, "The target has no table %s.", t).
+			WithFix("create it on the target, or leave it out with --exclude-table")
+	}
+	if lacking := layout.Lacks(columns); len(lacking) > 0 {
+		return Layout{}, fault.Refuse(CodeTargetDiffers, "On the target, table %s has no column %s.", t, pg.Idents(lacking)).
+			WithFix("add it on the target with ALTER TABLE %s ADD COLUMN", t.Ident())
+	}
+	return layout, nil
+}
+
+// chunkSize is the most that pgx sends in one CopyData message.
+const chunkSize = 64<<10 - 5
+
+var errTargetStopped = errors.New("the target stopped reading")
+
+// pipe feeds a COPY FROM with the output of a COPY TO. The source sends one
+// message a row, and the target gets few large ones.
+func pipe(ctx context.Context, t Table, o Options, source *pgconn.PgConn, read string, target *pgconn.PgConn, write string) (int64, error) {
+	r, w := io.Pipe()
+	var sent pgconn.CommandTag
+	var reader errgroup.Group
+	reader.Go(func() (err error) {
+		chunks := bufio.NewWriterSize(meter{ctx, w, o}, chunkSize)
+		if sent, err = source.CopyTo(ctx, chunks, read); err == nil {
+			err = chunks.Flush()
+		}
+		w.CloseWithError(err)
+		return err
+	})
+	stored, writeErr := target.CopyFrom(ctx, r, write)
+	r.CloseWithError(errTargetStopped)
+
+	if err := reader.Wait(); err != nil && !errors.Is(err, errTargetStopped) {
+		return 0, fmt.Errorf("read %s: %w", t, err)
+	}
+	if writeErr != nil {
+		return 0, rejected(t, writeErr)
+	}
+	if stored.RowsAffected() != sent.RowsAffected() {
+		return 0, fault.Refuse(CodeRowRejected, "The target kept %d of the %d rows copied to %s.", stored.RowsAffected(), sent.RowsAffected(), t).
+			WithFix("disable the trigger on the target that discards them")
+	}
+	return stored.RowsAffected(), nil
+}
+
+// A meter applies Limit and Progress to what is written through it.
+type meter struct {
+	ctx context.Context
+	w   io.Writer
+	Options
+}
+
+func (m meter) Write(p []byte) (written int, err error) {
+	size := chunkSize
+	if m.Limit != nil && m.Limit.Burst() > 0 {
+		size = min(size, m.Limit.Burst())
+	}
+	for chunk := range slices.Chunk(p, size) {
+		if m.Limit != nil {
+			if err := m.Limit.WaitN(m.ctx, len(chunk)); err != nil {
+				return written, err
+			}
+		}
+		n, err := m.w.Write(chunk)
+		if written += n; err != nil {
+			return written, err
+		}
+		if m.Progress != nil {
+			m.Progress(int64(n))
+		}
+	}
+	return written, nil
+}
+
+// rejected explains an error from writing t, as a refusal if the data is at fault.
+func rejected(t Table, err error) error {
+	if err == nil {
+		return nil
+	}
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok || !(pgerrcode.IsDataException(e.Code) || pgerrcode.IsIntegrityConstraintViolation(e.Code) ||
+		pgerrcode.IsProgramLimitExceeded(e.Code) || pgerrcode.IsPLpgSQLError(e.Code)) {
+		return fmt.Errorf("write %s: %w", t, err)
+	}
+	// The context names the column, and after a colon quotes the user's data.
+	where, _, _ := strings.Cut(e.Where, ": ")
+	if where != "" {
+		where = " (" + where + ")"
+	}
+	return fault.Refuse(CodeRowRejected, "The target rejects a row of %s: %s%s.", t, e.Message, where).
+		WithFix("change the column or constraint on the target so that the row fits, or mend the row on the source").Because(err)
+}

@@ -1,0 +1,100 @@
+package snapshot
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgratchet/pgratchet/internal/fault"
+	"github.com/pgratchet/pgratchet/internal/pg"
+)
+
+// CodeSequenceRejected refuses a value that the target's sequence cannot hold.
+const CodeSequenceRejected fault.Code = "sequence_rejected"
+
+// A Name is the unquoted name of a sequence.
+type Name struct{ Schema, Name string }
+
+// A Sequence is the state of a sequence.
+type Sequence struct {
+	Schema, Name string
+	LastValue    int64
+	// IsCalled is false if LastValue has yet to be handed out.
+	IsCalled bool
+}
+
+// sequencesAtOnce bounds the replies in flight and the locks held.
+const sequencesAtOnce = 500
+
+// ReadSequences returns the present state of those sequences that still exist.
+// source must not be in a transaction, which a missing one would abort.
+func ReadSequences(ctx context.Context, source *pgx.Conn, names []Name) ([]Sequence, error) {
+	var sequences []Sequence
+	for page := range slices.Chunk(names, sequencesAtOnce) {
+		read, err := readSequences(ctx, source, page)
+		if err != nil {
+			return nil, fmt.Errorf("read sequences: %w", err)
+		}
+		sequences = append(sequences, read...)
+	}
+	return sequences, nil
+}
+
+func readSequences(ctx context.Context, source *pgx.Conn, names []Name) ([]Sequence, error) {
+	pipeline := source.PgConn().StartPipeline(ctx)
+	defer pipeline.Close() // a second Close does nothing
+	for _, name := range names {
+		pipeline.SendQueryParams("SELECT last_value, is_called FROM "+pg.Ident(name.Schema, name.Name), nil, nil, nil, nil)
+		pipeline.SendPipelineSync() // a transaction each, so that one failure spoils no other
+	}
+	if err := pipeline.Flush(); err != nil {
+		return nil, err
+	}
+	var sequences []Sequence
+	for _, name := range names {
+		result, err := pipeline.GetResults()
+		if reader, ok := result.(*pgconn.ResultReader); ok {
+			s := Sequence{Schema: name.Schema, Name: name.Name}
+			_, err = pgx.ForEachRow(pgx.RowsFromResultReader(source.TypeMap(), reader), []any{&s.LastValue, &s.IsCalled}, func() error {
+				sequences = append(sequences, s)
+				return nil
+			})
+		}
+		if err != nil && pg.State(err) != pgerrcode.UndefinedTable {
+			return nil, err
+		}
+		if _, err := pipeline.GetResults(); err != nil { // the sync
+			return nil, err
+		}
+	}
+	return sequences, pipeline.Close()
+}
+
+//go:embed setval.sql
+var setvalSQL string
+
+// WriteSequences sets those sequences that the target has. One that has been
+// called is put headroom steps further on, or half way to its bound if that is
+// nearer: the rest is the application's.
+func WriteSequences(ctx context.Context, target *pgx.Conn, sequences []Sequence, headroom int64) error {
+	for page := range slices.Chunk(sequences, sequencesAtOnce) {
+		names, values, called := make([]string, len(page)), make([]int64, len(page)), make([]bool, len(page))
+		for i, s := range page {
+			names[i], values[i], called[i] = pg.Ident(s.Schema, s.Name), s.LastValue, s.IsCalled
+		}
+		err := pg.Exec(ctx, target, setvalSQL, names, values, called, headroom)
+		if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Code == pgerrcode.NumericValueOutOfRange {
+			return fault.Refuse(CodeSequenceRejected, "A sequence on the target cannot hold the source's value: %s.", e.Message).
+				WithFix("widen it on the target with ALTER SEQUENCE").Because(err)
+		} else if err != nil {
+			return fmt.Errorf("set sequences: %w", err)
+		}
+	}
+	return nil
+}
