@@ -133,14 +133,18 @@ func (c *Cluster) Log(context.Context) (string, error) {
 	return string(log), err
 }
 
-// Init runs initdb. The C locale lets a database have any encoding.
+// Init runs initdb, and gives the superuser a random password.
 func (c *Cluster) Init(ctx context.Context) error {
 	c.password = rand.Text()
 	if err := c.Append(ctx, "../password", c.password); err != nil {
 		return err
 	}
-	return c.Run(ctx, "initdb", "--pgdata", c.DataDir(), "--username", Superuser, "--no-sync",
-		"--encoding", "UTF8", "--locale", "C", "--auth", "scram-sha-256", "--pwfile", filepath.Join(c.root, "password"))
+	return c.Run(ctx, "initdb", append(InitdbArgs(c.DataDir()), "--auth=scram-sha-256", "--pwfile", filepath.Join(c.root, "password"))...)
+}
+
+// InitdbArgs describes a throwaway cluster. The C locale lets a database have any encoding.
+func InitdbArgs(dataDir string) []string {
+	return []string{"--pgdata", dataDir, "--username", Superuser, "--no-sync", "--encoding=UTF8", "--locale=C"}
 }
 
 // Append adds text to a file, named relative to the data directory, that only the server's user can read.

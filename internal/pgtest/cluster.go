@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pgratchet/pgratchet/internal/cluster"
+	"github.com/pgratchet/pgratchet/internal/pgtest/proxy"
 )
 
 const defaultVersion = 18
@@ -51,7 +52,10 @@ type Cluster struct {
 	Version int
 
 	server    server
+	primary   *Cluster     // nil unless this began as a standby
+	shared    bool         // whether it outlives each test
 	databases atomic.Int64 // how many NewDB has made
+	standbys  atomic.Int64 // how many Standby has made
 }
 
 // Start starts a cluster that lasts as long as the test.
@@ -95,7 +99,7 @@ func (c *Cluster) removeAfter(t testing.TB) {
 	t.Cleanup(func() {
 		if t.Failed() {
 			log, _ := c.server.Log(context.Background())
-			t.Logf("the log of %s ends:\n%s", c.Addr(), log[max(0, len(log)-2000):])
+			t.Logf("the log of %s ends:\n%s", c.Addr(), tail(log))
 		}
 		require.NoError(t, c.server.Remove())
 	})
@@ -103,6 +107,15 @@ func (c *Cluster) removeAfter(t testing.TB) {
 
 // Addr returns the server's host and port, which stay the same across restarts.
 func (c *Cluster) Addr() string { return c.server.Addr() }
+
+// Proxy starts a proxy for the server that lasts as long as the test. See DB.URLAt.
+func (c *Cluster) Proxy(t testing.TB) *proxy.Proxy {
+	t.Helper()
+	p, err := proxy.Listen(c.Addr(), 0)
+	require.NoError(t, err)
+	t.Cleanup(p.Close)
+	return p
+}
 
 // Log returns all that the server has logged.
 func (c *Cluster) Log(t testing.TB) string {

@@ -34,6 +34,9 @@ func (c *Cluster) NewDB(t testing.TB, options ...string) *DB {
 	t.Helper()
 	db := c.DB(fmt.Sprintf("test%d", c.databases.Add(1)))
 	c.DB("postgres").Exec(t, "CREATE DATABASE "+pg.Ident(db.Name)+" TEMPLATE template0 "+strings.Join(options, " "))
+	if c.shared {
+		t.Cleanup(func() { require.NoError(t, db.drop()) })
+	}
 	return db
 }
 

@@ -1,6 +1,10 @@
 package pgtest
 
-import "context"
+import (
+	"context"
+	"fmt"
+	"os"
+)
 
 // A server is one data directory and its postmaster, wherever they run.
 // The rest of the package is written against it, once for both backends.
@@ -27,5 +31,12 @@ type server interface {
 }
 
 func newServer(ctx context.Context, opts Options) (server, error) {
-	return newLocal(ctx, opts)
+	switch backend := os.Getenv("PGRATCHET_TEST_BACKEND"); backend {
+	case "", "local":
+		return newLocal(ctx, opts)
+	case "containers":
+		return newContained(ctx, opts)
+	default:
+		return nil, fmt.Errorf(`PGRATCHET_TEST_BACKEND is %q, not "local" or "containers"`, backend)
+	}
 }

@@ -1,0 +1,27 @@
+// Package integration tests pgratchet as a whole, on real servers.
+// Package pgtest lists the variables that choose them.
+package integration
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/pgratchet/pgratchet/internal/pgtest"
+)
+
+var (
+	// shared serves tests that leave their servers running. The rest call pgtest.StartPair.
+	shared pgtest.Shared
+	binary pgtest.Binary
+)
+
+func TestMain(m *testing.M) {
+	code := m.Run()
+	if err := errors.Join(shared.Close(), binary.Close()); err != nil {
+		fmt.Fprintln(os.Stderr, "clean up:", err)
+		code = 1
+	}
+	os.Exit(code)
+}
