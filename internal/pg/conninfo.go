@@ -22,6 +22,7 @@ type settings map[string]string
 var (
 	urlParts    = regexp.MustCompile(`(?s)^postgres(?:ql)?://(?:[^:@/]*(?::([^@/]*))?@)?([^?]*)\??(.*)$`)
 	keywordPair = regexp.MustCompile(`(?s)([^=\s]+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s\\]|\\.)*))`)
+	keyword     = regexp.MustCompile(`^[\w.]+$`)
 	escapedChar = regexp.MustCompile(`(?s)\\(.)`)
 )
 
@@ -35,6 +36,9 @@ func readSettings(conninfo string) (settings, error) {
 		}
 	} else {
 		for _, pair := range keywordPair.FindAllStringSubmatch(conninfo, -1) {
+			if !keyword.MatchString(pair[1]) {
+				return nil, errMalformed // a URL of another scheme, which pgx takes for one long key
+			}
 			s[pair[1]] = escapedChar.ReplaceAllString(pair[2]+pair[3], "$1")
 		}
 	}
