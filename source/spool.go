@@ -1,0 +1,41 @@
+package source
+
+import "encoding/binary"
+
+// AppendSpool encodes row changes for storage, as pgoutput messages with a
+// length before each. The results of several calls may be joined.
+func AppendSpool(b []byte, changes []*Event) []byte {
+	var layout *Relation
+	for _, e := range changes {
+		if e.Relation != layout {
+			layout = e.Relation
+			b = append(binary.BigEndian.AppendUint32(b, uint32(len(layout.message))), layout.message...)
+		}
+		start := len(b)
+		b = binary.BigEndian.AppendUint32(append(b, 0, 0, 0, 0, byte(e.Kind)), layout.OID)
+		if e.Old != nil {
+			b = append(append(b, 'O'), e.Old...)
+		}
+		if e.New != nil {
+			b = append(append(b, 'N'), e.New...)
+		}
+		binary.BigEndian.PutUint32(b[start:], uint32(len(b)-start-4))
+	}
+	return b
+}
+
+// DecodeSpool is the inverse of AppendSpool. The changes have no LSN.
+func DecodeSpool(b []byte) ([]Event, error) {
+	d := newDecoder()
+	d.open = true
+	for r := (cursor{rest: b}); len(r.rest) > 0; {
+		message := r.take(int(r.uint32()))
+		if r.failed {
+			return nil, errMalformed
+		}
+		if err := d.decode(message); err != nil {
+			return nil, err
+		}
+	}
+	return d.events, nil
+}

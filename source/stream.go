@@ -1,0 +1,235 @@
+// Package source reads a database's changes from a logical replication slot.
+//
+// There are two routes, and both feed one decoder. The walsender delivers a
+// commit the moment that it is flushed, but makes two system calls for every
+// message. For a backlog, the SQL decoding functions are several times as fast;
+// see backlog.go for the bounds that keep them from hurting the source.
+//
+// Changes travel one way, through a queue bounded in bytes. Only the durable
+// position comes back, and it is all that the slot is ever told.
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgratchet/pgratchet/identity"
+	"github.com/pgratchet/pgratchet/internal/fault"
+	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/tuning"
+)
+
+// PublicationMissing refuses a stream whose publication is gone, or is younger than its position.
+const PublicationMissing fault.Code = "publication_missing"
+
+// These end a Stream that should be opened again at once, in another way.
+var (
+	// ErrBehind asks for a new Stream, which will find a backlog.
+	ErrBehind = errors.New("the walsender has fallen behind")
+	// ErrNeedsWalsender asks for tuning.RouteWalsender.
+	ErrNeedsWalsender = errors.New("the backlog cannot be read through SQL")
+	// ErrNeedsText asks for values in text form.
+	ErrNeedsText = errors.New("a value cannot travel in binary form")
+)
+
+// fresh is the age up to which a commit is live traffic.
+const fresh = time.Second
+
+// Config says what a Stream reads.
+type Config struct {
+	Host         pg.Host
+	Pin          identity.Pin
+	Slot         string
+	Publications []string
+	// Binary asks for values in binary form, which needs version 14.
+	Binary bool
+	// From is the target's position, and Last the last commit that it received.
+	From identity.LSN
+	Last identity.Commit
+	// Held is called once the walsender holds the slot, to check it again: the
+	// server starts past From, without a word, if someone has moved the slot there.
+	Held       func(context.Context) error
+	Route      tuning.Route
+	QueueBytes int
+	// Silence is how long the source may say nothing before it counts as gone.
+	Silence time.Duration
+}
+
+// A Stream reads a slot in the background. One goroutine may use it.
+type Stream struct {
+	cfg     Config
+	conn    *pgconn.PgConn
+	socket  *socket
+	decoder *decoder
+	gate    gate
+	queue   *queue
+	// sent is the source's clock when the walsender sent the latest message.
+	sent time.Time
+
+	// durable is the position that the slot may be moved to.
+	durable atomic.Uint64
+	// received is the end of the last commit queued.
+	received atomic.Uint64
+	// warning is a fatal complaint that the server raised as a mere notice.
+	warning atomic.Pointer[pgconn.PgError]
+
+	stop context.CancelFunc
+	done chan struct{}
+}
+
+// Open connects, checks the server against the pin and the slot against the
+// position, and starts to read.
+func Open(ctx context.Context, cfg Config) (*Stream, error) {
+	s := &Stream{cfg: cfg, decoder: newDecoder(), queue: newQueue(cfg.QueueBytes), done: make(chan struct{})}
+	wrap := func(c net.Conn) net.Conn {
+		s.socket = newSocket(c)
+		return s.socket
+	}
+	var err error
+	if s.conn, err = cfg.Host.ConnectReplication(ctx, "stream", wrap, s.notice); err != nil {
+		return nil, err
+	}
+	s.socket.silence.Store(int64(cfg.Silence))
+	slot, err := s.check(ctx)
+	if err != nil {
+		_ = s.conn.Close(ctx)
+		return nil, err
+	}
+	s.gate = gate{seen: cfg.From, last: cfg.Last, proven: slot.Confirmed >= cfg.Last.End}
+	s.durable.Store(uint64(slot.Confirmed))
+
+	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		defer close(s.done)
+		defer s.socket.Close()
+		start, err := s.readBacklog(ctx, slot)
+		if err == nil {
+			err = s.readWalsender(ctx, start)
+		}
+		s.queue.fail(s.explain(err))
+	}()
+	return s, nil
+}
+
+// Take appends the events that have arrived to into. It waits up to wait for a
+// fresh commit or a full queue. An error comes only after all the events before it.
+func (s *Stream) Take(ctx context.Context, into []Event, wait time.Duration) ([]Event, error) {
+	return s.queue.take(ctx, into, wait)
+}
+
+// Acknowledge tells the source that it may discard WAL up to lsn.
+// The caller must have made lsn durable on the target: the source never sends it again.
+func (s *Stream) Acknowledge(lsn identity.LSN) {
+	if uint64(lsn) > s.durable.Load() {
+		s.durable.Store(uint64(lsn))
+	}
+}
+
+// Close sends the last acknowledgement and releases the slot.
+func (s *Stream) Close() {
+	s.stop()
+	defer time.AfterFunc(farewell, func() { _ = s.socket.Close() }).Stop()
+	<-s.done
+}
+
+func (s *Stream) check(ctx context.Context) (SlotState, error) {
+	if err := checkPin(ctx, s.conn, s.cfg.Pin); err != nil {
+		return SlotState{}, err
+	}
+	// A busy walsender answers within half its timeout, and so within Silence.
+	if _, err := query(ctx, s.conn, fmt.Sprintf("SET wal_sender_timeout = %d", s.cfg.Silence.Milliseconds())); err != nil {
+		return SlotState{}, err
+	}
+	slot, err := ReadSlot(ctx, s.conn, s.cfg.Slot)
+	if err != nil {
+		return slot, err
+	}
+	return slot, slot.Covers(s.cfg.From)
+}
+
+// receive decodes one pgoutput message.
+func (s *Stream) receive(ctx context.Context, message []byte) error {
+	if err := s.decoder.decode(message); err != nil {
+		return err
+	}
+	if s.decoder.open && len(s.decoder.events) < 64 && len(message) < 4096 {
+		return nil // not worth waking the applier for
+	}
+	return s.publish(ctx)
+}
+
+// progress notes that the source has sent every commit before lsn.
+func (s *Stream) progress(ctx context.Context, lsn identity.LSN, now time.Time) error {
+	if s.decoder.open {
+		return nil
+	}
+	s.decoder.events = append(s.decoder.events, Event{Kind: Progress, LSN: lsn, End: lsn, micros: now.UnixMicro() - postgresEpoch})
+	return s.publish(ctx)
+}
+
+// publish passes the decoded events through the gate to the queue.
+func (s *Stream) publish(ctx context.Context) error {
+	if warning := s.warning.Load(); warning != nil {
+		return warning
+	}
+	events, news := s.decoder.events, 0
+	for i := range events {
+		ok, err := s.gate.admit(&events[i])
+		if err != nil {
+			return err
+		}
+		if ok {
+			events[news] = events[i]
+			news++
+		}
+	}
+	s.decoder.events = events[:0]
+	defer clear(events)
+	if news == 0 {
+		return nil
+	}
+	s.received.Store(uint64(s.gate.last.End))
+	// A fresh commit goes to the target at once. Late ones are a backlog, which
+	// drains faster in large batches.
+	last := &events[news-1]
+	return s.queue.put(ctx, events[:news], last.Kind == Progress || last.Kind == Commit && s.sent.Sub(last.Time()).Abs() < fresh)
+}
+
+// notice catches version 18's warning that it is leaving out the changes of a
+// publication that it cannot find.
+func (s *Stream) notice(n *pgconn.Notice) {
+	if n.Routine == "LoadPublications" {
+		s.warning.Store(&pgconn.PgError{Severity: n.Severity, Code: pgerrcode.UndefinedObject, Message: n.Message, Routine: n.Routine})
+	}
+}
+
+// explain turns the errors of decoding into what they mean for the stream.
+func (s *Stream) explain(err error) error {
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !ok:
+		return err
+	case e.Routine == "LoadPublications" || e.Routine == "get_publication_oid" || e.Routine == "GetPublicationByName":
+		return fault.Refuse(PublicationMissing, "The source cannot decode the changes after %s: %s.", s.gate.seen, e.Message).
+			WithFix("pgratchet resync").Because(err)
+	case e.Code == pgerrcode.UndefinedFunction && s.cfg.Binary:
+		return fmt.Errorf("%w: %s", ErrNeedsText, e.Message)
+	}
+	return err
+}
+
+// options returns pgoutput's options, as names and values.
+func (s *Stream) options() [][2]string {
+	options := [][2]string{{"proto_version", "1"}, {"publication_names", pg.Idents(s.cfg.Publications)}}
+	if s.cfg.Binary {
+		options = append(options, [2]string{"binary", "true"})
+	}
+	return options
+}

@@ -1,0 +1,148 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/pgratchet/pgratchet/identity"
+	"github.com/pgratchet/pgratchet/internal/tuning"
+)
+
+const (
+	feedbackEvery = 200 * time.Millisecond
+	// pingEvery is how often we ask for a reply, so that silence means trouble.
+	pingEvery = 10 * feedbackEvery
+	// A walsender that sends commits behindBy late, after it has had behindAfter
+	// to settle, gives way to the backlog route.
+	behindBy    = 5 * time.Second
+	behindAfter = 30 * time.Second
+	// farewell bounds the wait for the server to take the last acknowledgement.
+	farewell = time.Second
+)
+
+// readWalsender streams from start until ctx ends or something fails.
+func (s *Stream) readWalsender(ctx context.Context, start identity.LSN) error {
+	var args []string
+	for _, o := range s.options() {
+		args = append(args, o[0]+" '"+strings.ReplaceAll(o[1], "'", "''")+"'")
+	}
+	// Even a stream that is closing starts: its acknowledgement has no other way to the slot.
+	s.socket.paced.Store(true)
+	err := pglogrepl.StartReplication(context.WithoutCancel(ctx), s.conn, s.cfg.Slot, pglogrepl.LSN(start),
+		pglogrepl.StartReplicationOptions{Mode: pglogrepl.LogicalReplication, PluginArgs: args})
+	if err != nil {
+		return fmt.Errorf("start replication: %w", err)
+	}
+	if ctx.Err() == nil {
+		if err := s.cfg.Held(ctx); err != nil && ctx.Err() == nil {
+			return err
+		}
+	}
+
+	feedbackCtx, stopFeedback := context.WithCancel(ctx)
+	var feedback sync.WaitGroup
+	feedback.Go(func() { s.sendFeedback(feedbackCtx) })
+	err = s.receiveAll(ctx)
+	stopFeedback()
+	_ = s.socket.SetWriteDeadline(time.Now().Add(farewell))
+	feedback.Wait()
+	if ctx.Err() != nil {
+		// Closing with unread data resets the connection, and may lose what we sent.
+		_, _ = io.Copy(io.Discard, s.socket)
+	}
+	return err
+}
+
+// receiveAll reads through the Frontend: PgConn would write when a read fails,
+// and all writes belong to sendFeedback.
+func (s *Stream) receiveAll(ctx context.Context) error {
+	settled := time.Now().Add(behindAfter)
+	for {
+		message, err := s.conn.Frontend().Receive()
+		if err != nil {
+			return fmt.Errorf("read from the walsender: %w", err)
+		}
+		switch message := message.(type) {
+		case *pgproto3.CopyData:
+			if err := s.receiveData(ctx, message.Data, settled); err != nil {
+				return err
+			}
+		case *pgproto3.NoticeResponse:
+			s.notice((*pgconn.Notice)(pgconn.ErrorResponseToPgError((*pgproto3.ErrorResponse)(message))))
+		case *pgproto3.ErrorResponse:
+			return pgconn.ErrorResponseToPgError(message)
+		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
+			return fmt.Errorf("the source is shutting down: %w", io.ErrUnexpectedEOF)
+		}
+	}
+}
+
+func (s *Stream) receiveData(ctx context.Context, data []byte, settled time.Time) error {
+	if len(data) == 0 {
+		return errMalformed
+	}
+	if data[0] == pglogrepl.PrimaryKeepaliveMessageByteID {
+		keepalive, err := pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
+		if err != nil {
+			return errors.Join(errMalformed, err)
+		}
+		return s.progress(ctx, identity.LSN(keepalive.ServerWALEnd), keepalive.ServerTime)
+	}
+	xlog, err := pglogrepl.ParseXLogData(data[1:])
+	if err != nil {
+		return errors.Join(errMalformed, err)
+	}
+	s.sent = xlog.ServerTime
+	before := s.gate.last.End
+	if err := s.receive(ctx, xlog.WALData); err != nil {
+		return err
+	}
+	if s.cfg.Route == tuning.RouteAuto && s.gate.last.End != before &&
+		s.gate.last.End.Since(before) < maxStride && xlog.ServerTime.Sub(s.gate.last.Time) > behindBy && time.Now().After(settled) {
+		return ErrBehind
+	}
+	return nil
+}
+
+// maxStride tells a run of small transactions from one that is late because it is large.
+const maxStride = 1 << 20
+
+// sendFeedback reports the durable position until ctx ends, and once more then.
+// It never waits for the applier, so a slow target cannot time the walsender out.
+func (s *Stream) sendFeedback(ctx context.Context) {
+	ticker := time.NewTicker(feedbackEvery)
+	defer ticker.Stop()
+	for tick := time.Duration(0); ; tick += feedbackEvery {
+		last := ctx.Err() != nil
+		durable := pglogrepl.LSN(s.durable.Load())
+		err := pglogrepl.SendStandbyStatusUpdate(ctx, s.conn, pglogrepl.StandbyStatusUpdate{
+			// The write position passes the flush position only while commits wait
+			// for the target. That is how status tells a stalled stream from an idle one.
+			WALWritePosition: max(durable, pglogrepl.LSN(s.received.Load())),
+			WALFlushPosition: durable,
+			WALApplyPosition: durable,
+			ReplyRequested:   tick%pingEvery == 0,
+		})
+		if err != nil {
+			return // the reader meets the same broken connection
+		}
+		if last {
+			s.conn.Frontend().Send(&pgproto3.Terminate{})
+			_ = s.conn.Frontend().Flush()
+			return
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+}
