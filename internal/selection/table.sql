@@ -1,6 +1,7 @@
 -- The first table named $2 in the schemas $1, with itself and its partitions.
 SELECT c.oid, c.oid::regclass::text, c.relispartition,
-       c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid))
+       ARRAY(SELECT oid FROM pg_class
+             WHERE oid = c.oid OR c.relkind = 'p' AND relispartition AND c.oid IN (SELECT pg_partition_ancestors(oid)))
 FROM unnest($1::text[]) WITH ORDINALITY AS path (schema, position)
 JOIN pg_namespace n ON n.nspname = path.schema
 JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = $2::text AND c.relkind IN ('r', 'p')

@@ -1,0 +1,177 @@
+package preflight
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pgratchet/pgratchet/internal/catalog"
+	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/snapshot"
+)
+
+var (
+	//go:embed source_tables.sql
+	sourceTablesSQL string
+	//go:embed target_tables.sql
+	targetTablesSQL string
+)
+
+func (c *checker) checkSourceTables(ctx context.Context) (err error) {
+	s := c.source
+	if s == nil {
+		return nil
+	}
+	if c.objects, err = catalog.Describe(ctx, s.conn, c.Scope); err != nil {
+		return err
+	}
+	c.tables = c.objects.Tables()
+
+	var oids []uint32
+	for _, o := range c.objects {
+		if !o.Unselected && (o.Kind == catalog.KindTable || o.Kind == catalog.KindSequence) {
+			oids = append(oids, o.OID)
+		}
+	}
+	var closed, unreadable, secured []string
+	if err := s.conn.QueryRow(ctx, sourceTablesSQL, oids).Scan(&closed, &unreadable, &secured, &c.forced); err != nil {
+		return err
+	}
+	if len(closed) > 0 {
+		c.report(Blocker, CodePrivilege, "The role %s may not use these schemas on the source: %s.", s.User, some(closed)).
+			WithFix("on the source: GRANT USAGE ON SCHEMA %s TO %s;", strings.Join(closed, ", "), s.User)
+	}
+	if len(unreadable) > 0 {
+		c.report(Blocker, CodePrivilege, "The role %s may not read these tables or sequences on the source: %s.", s.User, some(unreadable)).
+			WithFix("on the source: GRANT SELECT ON %s TO %s;", strings.Join(unreadable, ", "), s.User)
+	}
+	c.reportRowSecurity(s, secured)
+
+	unlogged := slices.DeleteFunc(slices.Clone(c.tables), func(t catalog.Table) bool { return !t.Unlogged })
+	if len(unlogged) > 0 && c.streams() {
+		c.report(Warning, CodeUnlogged, "Unlogged tables write no WAL, so their changes are not streamed: %s.", some(idents(unlogged))).
+			WithFix("to stream them, on the source: %s", each("ALTER TABLE %s SET LOGGED;", idents(unlogged)))
+	}
+	return nil
+}
+
+func (c *checker) reportRowSecurity(s *server, tables []string) {
+	if len(tables) > 0 {
+		c.report(Blocker, CodeRowSecurity, "On the %s, row-level security would hide rows from %s in %s.", s.side, s.User, some(tables)).
+			WithFix("on the %s: ALTER ROLE %s BYPASSRLS;", s.side, s.User)
+	}
+}
+
+// checkLargeObjects opens one object for each combination of owner and grants.
+func (c *checker) checkLargeObjects(ctx context.Context) error {
+	s := c.source
+	if s == nil || !c.copies() || len(c.Scope.Include) > 0 {
+		return nil
+	}
+	samples, err := pg.Collect[struct {
+		OID   uint32
+		Owner string
+	}](ctx, s.conn, "SELECT min(oid), lomowner::regrole::text FROM pg_largeobject_metadata GROUP BY lomowner, lomacl::text ORDER BY 2")
+	if err != nil {
+		return err
+	}
+	var owners []string
+	for _, sample := range samples {
+		if no, err := denied(ctx, s.conn, fmt.Sprintf("SELECT lo_get(%d, 0, 0)", sample.OID)); err != nil {
+			return err
+		} else if no {
+			owners = append(owners, sample.Owner)
+		}
+	}
+	if owners = slices.Compact(owners); len(owners) > 0 {
+		c.report(Blocker, snapshot.CodeLargeObjectDenied, "The role %s may not read all the source's large objects that belong to %s.", s.User, some(owners)).
+			WithFix("on the source: GRANT %s TO %s; or GRANT SELECT ON LARGE OBJECT for each", strings.Join(owners, ", "), s.User)
+	}
+	return nil
+}
+
+// A targetTable is a row of target_tables.sql.
+type targetTable struct {
+	Exists, Partitioned, Writable, Secured bool
+	Columns                                []string
+}
+
+// checkTargetTables covers the tables that the target has already.
+func (c *checker) checkTargetTables(ctx context.Context) error {
+	t := c.target
+	if t == nil {
+		return nil
+	}
+	schemas, names := make([]string, len(c.tables)), make([]string, len(c.tables))
+	for i, table := range c.tables {
+		schemas[i], names[i] = table.Schema, table.Name
+	}
+	found, err := pg.Collect[targetTable](ctx, t.conn, targetTablesSQL, schemas, names)
+	if err != nil {
+		return err
+	}
+
+	var barred, secured, lacking, readable []string
+	for i, table := range c.tables {
+		switch there := found[i]; {
+		case !there.Exists:
+			c.absent = append(c.absent, table)
+			continue
+		case !there.Writable:
+			barred = append(barred, table.Ident())
+		case there.Secured:
+			secured = append(secured, table.Ident())
+		case there.Partitioned:
+			readable = append(readable, table.Ident())
+		default:
+			readable = append(readable, "ONLY "+table.Ident())
+		}
+		for _, column := range table.Columns {
+			if !column.Omitted && !column.Generated && !slices.Contains(found[i].Columns, column.Name) {
+				lacking = append(lacking, table.Ident()+" ADD "+pg.Ident(column.Name)+" "+column.Type)
+			}
+		}
+	}
+	if len(barred) > 0 {
+		c.report(Blocker, CodePrivilege, "The role %s may not read and write these tables on the target: %s.", t.User, some(barred)).
+			WithFix("on the target: GRANT ALL ON %s TO %s; and USAGE on their schemas", strings.Join(barred, ", "), t.User)
+	}
+	c.reportRowSecurity(t, secured)
+	if len(lacking) > 0 {
+		c.report(Blocker, snapshot.CodeTargetDiffers, "The target's tables lack %d of the source's columns.", len(lacking)).
+			WithFix("leave them out with --exclude-column, or on the target: %s", each("ALTER TABLE %s;", lacking))
+	}
+	if c.copies() {
+		return c.checkEmpty(ctx, readable)
+	}
+	if len(c.absent) > 0 {
+		c.report(Blocker, CodeTargetTableAbsent, "A stream from an existing slot copies nothing, but the target lacks %s.", some(idents(c.absent))).
+			WithFix("seed the target from a backup that has them, or leave them out with --exclude-table")
+	}
+	return nil
+}
+
+// checkEmpty takes tables as FROM and TRUNCATE do.
+func (c *checker) checkEmpty(ctx context.Context, tables []string) error {
+	var filled, names []string
+	for chunk := range slices.Chunk(tables, 50) { // few enough for the server's table of locks
+		probes := make([]string, len(chunk))
+		for i, table := range chunk {
+			probes[i] = fmt.Sprintf("(SELECT %d FROM %s LIMIT 1)", i, table)
+		}
+		hits, err := pg.Column[int](ctx, c.Target, strings.Join(probes, " UNION ALL "))
+		if err != nil {
+			return err
+		}
+		for _, i := range hits {
+			filled, names = append(filled, chunk[i]), append(names, strings.TrimPrefix(chunk[i], "ONLY "))
+		}
+	}
+	if len(filled) > 0 {
+		c.report(Blocker, CodeTargetNotEmpty, "These tables on the target already hold rows: %s.", some(names)).
+			WithFix("use an empty database, or leave them out with --exclude-table, or, if their rows can go, on the target: TRUNCATE %s;", strings.Join(filled, ", "))
+	}
+	return nil
+}
