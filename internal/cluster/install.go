@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 )
 
 // The major versions that Find looks for.
@@ -26,20 +27,34 @@ type Install struct {
 // Path returns the path of one of the install's programs.
 func (in Install) Path(program string) string { return filepath.Join(in.Dir, program) }
 
-// Find returns an install of the given major version, or for 0 the newest.
-func Find(ctx context.Context, major int) (Install, error) {
+// Find returns an install of the given major version, or for 0 the newest,
+// that has all the given extensions.
+func Find(ctx context.Context, major int, extensions ...string) (Install, error) {
 	from, to, wanted := major, major, strconv.Itoa(major)
 	if major == 0 {
 		from, to, wanted = newest, oldest, fmt.Sprintf("%d to %d", oldest, newest)
 	}
 	for v := from; v >= to; v-- {
 		for _, dir := range candidates(strconv.Itoa(v)) {
-			if majorIn(ctx, dir) == v {
-				return Install{Dir: dir, Major: v}, nil
+			if in := (Install{Dir: dir, Major: v}); majorIn(ctx, dir) == v && in.has(ctx, extensions) {
+				return in, nil
 			}
 		}
 	}
+	if len(extensions) > 0 {
+		wanted += " (with " + strings.Join(extensions, ", ") + ")"
+	}
 	return Install{}, fmt.Errorf("found no PostgreSQL %s server: install one, and put its bin directory on PATH or at $PGRATCHET_PG_DIR/VERSION/bin", wanted)
+}
+
+func (in Install) has(ctx context.Context, extensions []string) bool {
+	for _, name := range extensions {
+		share, _ := exec.CommandContext(ctx, in.Path("pg_config"), "--sharedir").Output()
+		if _, err := os.Stat(filepath.Join(strings.TrimSpace(string(share)), "extension", name+".control")); err != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // candidates lists where a version may be installed, the most deliberate place first.

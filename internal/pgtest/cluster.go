@@ -44,6 +44,8 @@ type Options struct {
 	// Settings go into postgresql.conf, over wal_level = logical, fsync = off
 	// and room for 64 slots.
 	Settings map[string]string
+	// Extensions must be available. They choose among the local installs of the version.
+	Extensions []string
 }
 
 // A Cluster is a running PostgreSQL server with a system identifier of its own.

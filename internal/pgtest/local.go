@@ -17,7 +17,7 @@ import (
 type local struct{ *cluster.Cluster }
 
 func newLocal(ctx context.Context, opts Options) (server, error) {
-	install, err := cluster.Find(ctx, opts.Version)
+	install, err := cluster.Find(ctx, opts.Version, opts.Extensions...)
 	if err != nil {
 		return nil, err
 	}

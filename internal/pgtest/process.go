@@ -58,7 +58,13 @@ func (b *Binary) Start(t testing.TB, args ...string) *Process {
 // StartEnv is Start with more environment variables, each as NAME=value.
 func (b *Binary) StartEnv(t testing.TB, env []string, args ...string) *Process {
 	t.Helper()
-	p := &Process{cmd: exec.CommandContext(t.Context(), b.Path(t), args...), done: make(chan struct{})}
+	return StartProcess(t, b.Path(t), env, args...)
+}
+
+// StartProcess is StartEnv for any executable.
+func StartProcess(t testing.TB, path string, env []string, args ...string) *Process {
+	t.Helper()
+	p := &Process{cmd: exec.CommandContext(t.Context(), path, args...), done: make(chan struct{})}
 	p.cmd.Env = append(os.Environ(), env...)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.cmd.WaitDelay = time.Second // a killed program's children may hold its pipes
