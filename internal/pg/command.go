@@ -51,13 +51,13 @@ var optionEscaper = strings.NewReplacer(`\`, `\\`, ` `, `\ `)
 // childOptions returns the user's server settings, and after them those that
 // decide how literals are written and that pg_dump does not pin itself.
 func (h Host) childOptions() string {
-	options := h.config.RuntimeParams["options"]
+	options := []string{h.config.RuntimeParams["options"]}
 	for key, value := range h.config.RuntimeParams {
 		if key != "options" && key != "application_name" {
-			options += " -c " + optionEscaper.Replace(key+"="+value)
+			options = append(options, optionEscaper.Replace(key+"="+value))
 		}
 	}
-	return options + " -c standard_conforming_strings=on -c lc_monetary=C"
+	return strings.Join(append(options, "standard_conforming_strings=on", "lc_monetary=C"), " -c ")
 }
 
 // systemRoots names the authorities that pgx trusts by default and libpq does

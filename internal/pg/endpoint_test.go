@@ -125,11 +125,11 @@ func TestSessionsArePinned(t *testing.T) {
 	for _, version := range []int{13, 18} {
 		c := pgtest.Start(t, pgtest.Options{Version: version})
 		db := c.NewDB(t)
-		script := "CREATE FUNCTION pg_backend_pid() RETURNS int LANGUAGE sql AS 'SELECT 0';"
+		script := []string{"CREATE FUNCTION pg_backend_pid() RETURNS int LANGUAGE sql AS 'SELECT 0'"}
 		for _, s := range settings {
-			script += fmt.Sprintf("ALTER DATABASE %s SET %s = %s;", pg.Ident(db.Name), s.name, s.hostile)
+			script = append(script, fmt.Sprintf("ALTER DATABASE %s SET %s = %s", pg.Ident(db.Name), s.name, s.hostile))
 		}
-		db.Exec(t, script)
+		db.Exec(t, strings.Join(script, ";"))
 
 		replication, err := hosts(t, pg.Target, db.URL)[0].ConnectReplication(t.Context(), "test", nil, nil)
 		require.NoError(t, err)

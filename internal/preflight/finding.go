@@ -49,7 +49,7 @@ const (
 )
 
 // A Finding is one problem or one change.
-type Finding struct {
+type Finding struct { //nolint:errname // most findings are not errors
 	Level Level `json:"level"`
 	fault.Refusal
 }

@@ -57,11 +57,13 @@ func Run(ctx context.Context, in Input) ([]Finding, error) {
 func (c *checker) streams() bool { return c.Mode != CopyOnly }
 func (c *checker) copies() bool  { return c.Mode == NewStream || c.Mode == CopyOnly }
 
-// report adds a finding. The caller finishes it with WithFix, before adding another.
-func (c *checker) report(level Level, code fault.Code, format string, args ...any) *fault.Refusal {
+// report adds a finding. The caller finishes it with fix, before adding another.
+func (c *checker) report(level Level, code fault.Code, format string, args ...any) *Finding {
 	c.findings = append(c.findings, Finding{level, *fault.Refuse(code, format, args...)})
-	return &c.findings[len(c.findings)-1].Refusal
+	return &c.findings[len(c.findings)-1]
 }
+
+func (f *Finding) fix(format string, args ...any) { f.Fix = fmt.Sprintf(format, args...) }
 
 // denied runs sql, undoes it, and reports whether it failed for want of a
 // privilege. Any other complaint of the server's is no answer to that question.

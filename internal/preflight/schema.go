@@ -36,7 +36,7 @@ func (c *checker) checkSchema(ctx context.Context) error {
 		return nil
 	}
 	c.report(Change, CodeTargetSetUp, "The target gets the rows of %d tables, of which %d are created, and a schema pgratchet for the state.", len(c.tables), len(c.absent)).
-		WithFix("pgratchet drop removes the state and keeps the data")
+		fix("pgratchet drop removes the state and keeps the data")
 	if len(c.absent) == 0 && len(c.tables) > 0 {
 		return nil // the schema is the user's own
 	}
@@ -64,7 +64,7 @@ func (c *checker) checkNamespaces(ctx context.Context) error {
 		slices.Collect(maps.Keys(used)))
 	if len(closed) > 0 {
 		c.report(Blocker, CodePrivilege, "The role %s may not create objects in these schemas on the target: %s.", c.target.User, some(closed)).
-			WithFix("on the target: GRANT ALL ON SCHEMA %s TO %s;", strings.Join(closed, ", "), c.target.User)
+			fix("on the target: GRANT ALL ON SCHEMA %s TO %s;", strings.Join(closed, ", "), c.target.User)
 	}
 	return err
 }
@@ -91,12 +91,12 @@ func (c *checker) checkExtensions(ctx context.Context) error {
 		name, o := pg.Ident(names[i]), wanted[names[i]]
 		if e.Version == "" {
 			c.report(Blocker, CodeExtensionMissing, "The source uses the extension %s, which is not available on the target.", name).
-				WithFix("install its package for PostgreSQL %d on the target's machine", c.target.major)
+				fix("install its package for PostgreSQL %d on the target's machine", c.target.major)
 			continue
 		}
 		if e.Version != o.Mode {
 			c.report(Warning, CodeExtensionVersion, "The extension %s is at version %s on the source and %s on the target.", name, o.Mode, e.Version).
-				WithFix("check in its release notes that the two store the same data, or bring them level with ALTER EXTENSION %s UPDATE;", name)
+				fix("check in its release notes that the two store the same data, or bring them level with ALTER EXTENSION %s UPDATE;", name)
 		}
 		if !e.Privileged || c.target.Superuser {
 			continue
@@ -105,7 +105,7 @@ func (c *checker) checkExtensions(ctx context.Context) error {
 			return err
 		} else if no {
 			c.report(Blocker, CodePrivilege, "The role %s may not create the extension %s on the target.", c.target.User, name).
-				WithFix("as a superuser on the target: %s;", o.Definition)
+				fix("as a superuser on the target: %s;", o.Definition)
 		}
 	}
 	return nil
@@ -137,10 +137,10 @@ func (c *checker) checkRoles(ctx context.Context) error {
 			return err
 		} else if no {
 			c.report(Blocker, CodePrivilege, "The target lacks the roles %s, and %s may not create them.", some(missing), t.User).
-				WithFix("use --no-owner, or on the target: ALTER ROLE %s CREATEROLE;", t.User)
+				fix("use --no-owner, or on the target: ALTER ROLE %s CREATEROLE;", t.User)
 		} else {
 			c.report(Change, CodeRolesCreated, "These roles are created on the target, without login or powers: %s.", some(missing)).
-				WithFix("create them yourself first, or use --no-owner")
+				fix("create them yourself first, or use --no-owner")
 		}
 	}
 
@@ -153,7 +153,7 @@ func (c *checker) checkRoles(ctx context.Context) error {
 		WHERE rolname = ANY ($1) AND NOT (pg_has_role(oid, $2) AND pg_has_role(oid, 'USAGE')) ORDER BY 1`, owners, become)
 	if len(foreign) > 0 {
 		c.report(Blocker, CodePrivilege, "The role %s may not give objects on the target to their owners: %s.", t.User, some(foreign)).
-			WithFix("use --no-owner, or on the target: GRANT %s TO %s;", strings.Join(foreign, ", "), t.User)
+			fix("use --no-owner, or on the target: GRANT %s TO %s;", strings.Join(foreign, ", "), t.User)
 	}
 	return err
 }
@@ -168,7 +168,7 @@ func (c *checker) checkTablespaces(ctx context.Context) error {
 		"SELECT quote_ident(name) FROM unnest($1::text[]) name WHERE name NOT IN (SELECT spcname FROM pg_tablespace) ORDER BY 1", used)
 	if len(missing) > 0 {
 		c.report(Change, CodeTablespace, "The target lacks the tablespaces %s, so what they hold goes to its default one.", some(missing)).
-			WithFix("to keep them apart, run CREATE TABLESPACE on the target first")
+			fix("to keep them apart, run CREATE TABLESPACE on the target first")
 	}
 	return err
 }

@@ -68,7 +68,7 @@ func (c *checker) readServer(ctx context.Context, side pg.Side, conn *pgx.Conn) 
 			level = Blocker
 		}
 		c.report(level, CodeVersion, "The %s runs PostgreSQL %d, and this pgratchet is made for %d to %d.", side, major, oldestMajor, newestMajor).
-			WithFix("upgrade whichever is the older, the %s or pgratchet", side)
+			fix("upgrade whichever is the older, the %s or pgratchet", side)
 		if level == Blocker {
 			return nil, nil
 		}
@@ -92,7 +92,7 @@ func (c *checker) checkDistinct(ctx context.Context) error {
 		distinct, err := pg.Value[bool](ctx, c.Target, "SELECT pg_try_advisory_xact_lock($1)", key)
 		if err == nil && !distinct {
 			c.report(Blocker, CodeSameDatabase, "The source and the target are one and the same database, %s.", c.source.Database).
-				WithFix("point --target at another database")
+				fix("point --target at another database")
 			c.target = nil // advice on making it fit to be a target would harm the source
 		}
 		return err
@@ -128,7 +128,7 @@ func (c *checker) checkBudget(s *server) {
 			level = Warning // a running stream waits out a busy hour
 		}
 		c.report(level, CodeConnectionBudget, "The budget is %d connections, but on the %s %s is %d, which leaves %d.", c.Budget, s.side, l.Name, l.Max, max(free, 0)).
-			WithFix("lower --max-connections, or on the %s: %s%d%s", s.side, l.Before, l.Max+c.Budget-free, l.After)
+			fix("lower --max-connections, or on the %s: %s%d%s", s.side, l.Before, l.Max+c.Budget-free, l.After)
 	}
 }
 
@@ -136,15 +136,15 @@ func (c *checker) checkDurability() {
 	t := c.target
 	if t.InRecovery {
 		c.report(Blocker, CodeInRecovery, "The target is a standby, which takes no writes.").
-			WithFix("point --target at the primary, or promote it: SELECT pg_promote();")
+			fix("point --target at the primary, or promote it: SELECT pg_promote();")
 	}
 	if !t.Fsync {
 		c.report(Warning, CodeFsyncOff, "The target runs with fsync = off, so a power cut can lose or corrupt what it has confirmed.").
-			WithFix("on the target: ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf();")
+			fix("on the target: ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf();")
 	}
 	if c.streams() && t.HasStandby && !t.Synchronous {
 		c.report(Warning, CodeFailover, "The target's standbys are asynchronous. One that is promoted may lack changes that the source has discarded, and would need a resync.").
-			WithFix("on the target, name a standby in synchronous_standby_names")
+			fix("on the target, name a standby in synchronous_standby_names")
 	}
 }
 
@@ -152,15 +152,15 @@ func (c *checker) checkLikeness() {
 	s, t := c.source, c.target
 	if t.major < s.major && c.copies() {
 		c.report(Warning, CodeTargetOlder, "The target (%d) is older than the source (%d), and may not accept all of its schema.", t.major, s.major).
-			WithFix("if the copy of the schema fails, create the tables on the target yourself and run again")
+			fix("if the copy of the schema fails, create the tables on the target yourself and run again")
 	}
 	if s.Encoding != t.Encoding && (t.Encoding != "UTF8" || s.Encoding == "SQL_ASCII") {
 		c.report(Warning, CodeEncoding, "The source's encoding is %s and the target's is %s. Text that the target cannot hold will stop the work.", s.Encoding, t.Encoding).
-			WithFix("create the target with CREATE DATABASE %s TEMPLATE template0 ENCODING '%s';", t.Database, s.Encoding)
+			fix("create the target with CREATE DATABASE %s TEMPLATE template0 ENCODING '%s';", t.Database, s.Encoding)
 	}
 	if s.Locale != t.Locale {
 		c.report(Warning, CodeLocale, "The source's locale is %s and the target's is %s, so text may sort and change case differently.", s.Locale, t.Locale).
-			WithFix("create the target from template0 with the source's LC_COLLATE, LC_CTYPE and locale provider")
+			fix("create the target from template0 with the source's LC_COLLATE, LC_CTYPE and locale provider")
 	}
 }
 
@@ -172,7 +172,7 @@ func (c *checker) checkPowers(ctx context.Context) error {
 			return err
 		} else if no {
 			c.report(Blocker, CodePrivilege, "The role %s may not use replication slots on the source.", s.User).
-				WithFix("on the source: ALTER ROLE %s REPLICATION; on Amazon RDS: GRANT rds_replication TO %[1]s;", s.User)
+				fix("on the source: ALTER ROLE %s REPLICATION; on Amazon RDS: GRANT rds_replication TO %[1]s;", s.User)
 		}
 	}
 	t := c.target
@@ -181,11 +181,11 @@ func (c *checker) checkPowers(ctx context.Context) error {
 	}
 	if !t.MayCreate && c.Mode != ExistingStream {
 		c.report(Blocker, CodePrivilege, "The role %s may not create schemas on the target, where pgratchet keeps its state in one.", t.User).
-			WithFix("on the target: GRANT CREATE ON DATABASE %s TO %s;", t.Database, t.User)
+			fix("on the target: GRANT CREATE ON DATABASE %s TO %s;", t.Database, t.User)
 	}
 	if !t.MayTemp {
 		c.report(Blocker, CodePrivilege, "The role %s may not create temporary tables on the target.", t.User).
-			WithFix("on the target: GRANT TEMPORARY ON DATABASE %s TO %s;", t.Database, t.User)
+			fix("on the target: GRANT TEMPORARY ON DATABASE %s TO %s;", t.Database, t.User)
 	}
 	no, err := denied(ctx, t.conn, "SET LOCAL session_replication_role = replica")
 	if no {
@@ -194,7 +194,7 @@ func (c *checker) checkPowers(ctx context.Context) error {
 			fix = "ALTER ROLE %s SUPERUSER; or make it a member of your provider's administrator role"
 		}
 		c.report(Blocker, CodePrivilege, "The role %s may not set session_replication_role on the target, so triggers would fire a second time there.", t.User).
-			WithFix("on the target: "+fix, t.User)
+			fix("on the target: "+fix, t.User)
 	}
 	return err
 }
