@@ -174,8 +174,7 @@ func rejected(t Table, err error) error {
 		return nil
 	}
 	e, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok || !(pgerrcode.IsDataException(e.Code) || pgerrcode.IsIntegrityConstraintViolation(e.Code) ||
-		pgerrcode.IsProgramLimitExceeded(e.Code) || pgerrcode.IsPLpgSQLError(e.Code)) {
+	if !ok || !blamesData(e.Code) {
 		return fmt.Errorf("write %s: %w", t, err)
 	}
 	// The context names the column, and after a colon quotes the user's data.
@@ -185,4 +184,10 @@ func rejected(t Table, err error) error {
 	}
 	return fault.Refuse(CodeRowRejected, "The target rejects a row of %s: %s%s.", t, e.Message, where).
 		WithFix("change the column or constraint on the target so that the row fits, or mend the row on the source").Because(err)
+}
+
+// blamesData reports whether a type, a constraint, an index or a trigger turned a row down.
+func blamesData(state string) bool {
+	return pgerrcode.IsDataException(state) || pgerrcode.IsIntegrityConstraintViolation(state) ||
+		pgerrcode.IsProgramLimitExceeded(state) || pgerrcode.IsPLpgSQLError(state)
 }

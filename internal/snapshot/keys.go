@@ -95,7 +95,7 @@ func (k Keys) match(ctx context.Context, conn *pgx.Conn, t Table, layout Layout)
 		wanted = append(wanted, fmt.Sprintf("pgratchet_key.%s::%s::text", pg.Ident(name), column.Cast))
 	}
 	// Arrays, unlike rows, are equal where both hold NULL, and can still be hashed.
-	equal := fmt.Sprintf("ARRAY[%s] = ARRAY[%s]", strings.Join(stored, ", "), strings.Join(wanted, ", "))
+	equal := []string{fmt.Sprintf("ARRAY[%s] = ARRAY[%s]", strings.Join(stored, ", "), strings.Join(wanted, ", "))}
 
 	indexed, err := pg.Collect[struct{ Name, Operator string }](ctx, conn, indexSQL, layout.OID, neverNull)
 	if err != nil {
@@ -104,9 +104,9 @@ func (k Keys) match(ctx context.Context, conn *pgx.Conn, t Table, layout Layout)
 	avoid = "enable_nestloop"
 	for _, c := range indexed {
 		avoid = "enable_seqscan"
-		equal += fmt.Sprintf(" AND %[1]s::%[2]s %[3]s pgratchet_key.%[4]s::%[2]s",
-			pg.Ident(t.Schema, t.Name, c.Name), layout.Columns[c.Name].Cast, c.Operator, pg.Ident(c.Name))
+		equal = append(equal, fmt.Sprintf("%[1]s::%[2]s %[3]s pgratchet_key.%[4]s::%[2]s",
+			pg.Ident(t.Schema, t.Name, c.Name), layout.Columns[c.Name].Cast, c.Operator, pg.Ident(c.Name)))
 	}
 	return fmt.Sprintf("EXISTS (SELECT FROM unnest(%s) AS pgratchet_key (%s) WHERE %s)",
-		strings.Join(arrays, ", "), strings.Join(aliases, ", "), equal), avoid, nil
+		strings.Join(arrays, ", "), strings.Join(aliases, ", "), strings.Join(equal, " AND ")), avoid, nil
 }

@@ -42,6 +42,9 @@ func Compare(ctx context.Context, sides Sides, tables []snapshot.Table, o Option
 		if err != nil {
 			return err
 		}
+		if from.OID == 0 {
+			return fmt.Errorf("%s: %w", tables[i], snapshot.ErrChanged)
+		}
 		to, err := snapshot.Describe(ctx, target.conns[w], tables[i])
 		source.queries[i], target.queries[i] = queries(tables[i], from, to)
 		return err

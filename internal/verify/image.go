@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -104,6 +105,7 @@ func queries(t snapshot.Table, from, to snapshot.Layout) (source, target query) 
 	if len(to.Lacks(t.Key)) > 0 || slices.ContainsFunc(t.Key, func(name string) bool { return !slices.Contains(t.Columns, name) }) {
 		t.Key = nil
 	}
+	t.OID = cmp.Or(t.OID, from.OID)
 	source = query{table: t, from: from.From}
 	target = query{table: snapshot.Table{OID: to.OID, Schema: t.Schema, Name: t.Name, Key: t.Key}, from: to.From}
 	source.rowHash, target.rowHash = hashes(t.Columns)
