@@ -172,9 +172,9 @@ func (c *Cluster) command(ctx context.Context, program string, args ...string) *
 	}
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = c.root
-	// PG* variables are meant for the user's real servers.
+	// The PG* variables and the files in HOME are meant for the user's real servers.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "PG") })
-	cmd.Env = append(cmd.Env, "LC_ALL=C")
+	cmd.Env = append(cmd.Env, "LC_ALL=C", "HOME="+c.root)
 	cmd.SysProcAttr = c.owner.attributes()
 	return cmd
 }
@@ -249,11 +249,6 @@ func (c *Cluster) stop(ctx context.Context, mode string) error {
 	case <-ctx.Done():
 		return fmt.Errorf("wait for %s shutdown: %w", mode, context.Cause(ctx))
 	}
-}
-
-// Promote ends a standby's recovery and waits until it takes writes.
-func (c *Cluster) Promote(ctx context.Context) error {
-	return c.Run(ctx, "pg_ctl", "promote", "--pgdata", c.DataDir(), "--wait")
 }
 
 // Remove ends the server and deletes its files. It takes no context because it

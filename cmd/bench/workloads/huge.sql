@@ -1,0 +1,5 @@
+-- One large table.
+CREATE TABLE events(id bigint NOT NULL, account int, at timestamptz, amount numeric(12, 2), note text);
+INSERT INTO events SELECT i, random(1, 100000), now(), random(0, 100000) / 100.0, md5(i::text) FROM generate_series(1, {8000000}) i;
+ALTER TABLE events ADD PRIMARY KEY (id);
+CREATE INDEX ON events(account);
