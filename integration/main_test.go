@@ -18,6 +18,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	if knobs := os.Getenv(tunedSyncVariable); knobs != "" {
+		fmt.Fprintln(os.Stderr, tunedSyncMain(knobs, os.Args[1], os.Args[2]))
+		os.Exit(1)
+	}
 	code := m.Run()
 	if err := errors.Join(shared.Close(), binary.Close()); err != nil {
 		fmt.Fprintln(os.Stderr, "clean up:", err)

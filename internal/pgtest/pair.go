@@ -140,7 +140,11 @@ func (p Pair) RequireSameSchema(t testing.TB) {
 	if p.Source.Cluster.Version > newer.Version {
 		newer = p.Source.Cluster
 	}
-	require.NoError(t, compare.Schemas(p.Source.schemaOn(t, newer), p.Target.schemaOn(t, newer)))
+	source, target := p.Source.schemaOn(t, newer), p.Target.schemaOn(t, newer)
+	if p.Source.Cluster.Version != p.Target.Cluster.Version {
+		source, target = source.WithoutNotNullNames(), target.WithoutNotNullNames()
+	}
+	require.NoError(t, compare.Schemas(source, target))
 }
 
 // schemaOn returns the schema as c's version prints it, since versions word the same view differently.

@@ -15,7 +15,8 @@ type Schema []string
 
 var (
 	// dumpNoise is what differs between two dumps of one database.
-	dumpNoise = regexp.MustCompile(`(?m)^(--.*|\\(un)?restrict .*)\n`)
+	dumpNoise   = regexp.MustCompile(`(?m)^(--.*|\\(un)?restrict .*)\n`)
+	notNullName = regexp.MustCompile(` CONSTRAINT ("[^"]*"|\S+) NOT NULL`)
 	// unreplicated is what a stream adds to a side by design, and the schema
 	// public, whose owner and grants depend on the version that ran initdb.
 	unreplicated = regexp.MustCompile(`^((CREATE|ALTER|COMMENT ON) EVENT TRIGGER pgratchet|ALTER TABLE ONLY .* REPLICA IDENTITY FULL;$|(ALTER|GRANT .* ON|REVOKE .* ON) SCHEMA public )`)
@@ -38,6 +39,11 @@ func Dump(ctx context.Context, pgDump, url string) (Schema, error) {
 		}
 	}
 	return schema, nil
+}
+
+// WithoutNotNullNames drops the names that version 18 gives NOT NULL constraints, since earlier ones have none.
+func (s Schema) WithoutNotNullNames() Schema {
+	return strings.Split(notNullName.ReplaceAllString(s.SQL(), " NOT NULL"), "\n\n")
 }
 
 // SQL returns a script that recreates the schema.
