@@ -62,6 +62,14 @@ CREATE TABLE pgratchet.step (
     PRIMARY KEY (stream_id, seq)
 );
 
+-- The large objects that we copied, each with the stamp that it had on the source.
+CREATE TABLE pgratchet.large_object (
+    stream_id text,
+    oid       oid,
+    stamp     text NOT NULL,
+    PRIMARY KEY (stream_id, oid)
+);
+
 CREATE TABLE pgratchet.skipped (
     stream_id   text,
     commit_lsn  pg_lsn,

@@ -5,12 +5,15 @@ import (
 	"crypto/rand"
 	_ "embed"
 	"errors"
+	"fmt"
+	"hash/crc32"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgratchet/pgratchet/identity"
+	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/selection"
@@ -34,7 +37,6 @@ const (
 	Copying     Phase = "copying"      // the first copy is under way
 	Streaming   Phase = "streaming"    // the target follows the source
 	CuttingOver Phase = "cutting_over" // the source may be fenced; the cutover can still be aborted
-	HandingOver Phase = "handing_over" // the target has everything, and is being made the primary
 	Finished    Phase = "finished"     // the target is the primary, and must never be written to again
 )
 
@@ -58,8 +60,9 @@ type Settings struct {
 	FollowsSchema bool `json:"follows_schema,omitempty"`
 	// UserTables are the source OIDs of tables that the target had before we came.
 	UserTables []uint32 `json:"user_tables,omitempty"`
-	// LargeObjects is whether the first copy has begun to write large objects.
-	LargeObjects bool `json:"large_objects,omitempty"`
+	// Looked is the fingerprint of the source's catalog when it was last compared, and Drift what was found.
+	Looked string               `json:"looked,omitempty"`
+	Drift  []catalog.Difference `json:"drift,omitempty"`
 	// Adopted is set until a stream that began on the user's slot reaches our publication.
 	Adopted *Adoption `json:"adopted,omitempty"`
 	// Reverses is the ID of the finished stream whose fence guards this target.
@@ -82,8 +85,12 @@ type Failure struct {
 	At      time.Time  `json:"at"`
 }
 
-// NewID returns a random stream ID that is valid in a slot's name.
-func NewID() string { return strings.ToLower(rand.Text()[:12]) }
+// NewID returns a random ID for the named stream, valid in a slot's name.
+func NewID(name string) string { return IDPrefix(name) + strings.ToLower(rand.Text()[:10]) }
+
+// IDPrefix begins every ID made for a name, so that a source whose target is
+// gone can still tell which of its streams may be meant.
+func IDPrefix(name string) string { return fmt.Sprintf("%06x", crc32.ChecksumIEEE([]byte(name))>>8) }
 
 func installed(ctx context.Context, conn *pgx.Conn) (bool, error) {
 	return pg.Value[bool](ctx, conn, `SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -153,7 +160,7 @@ func SetLastError(ctx context.Context, conn *pgx.Conn, streamID string, f *Failu
 // store with it, and the further tables named.
 func (s *Stream) Delete(ctx context.Context, conn *pgx.Conn, extraTables []string) error {
 	sql := lockStore + "; DELETE FROM pgratchet.stream WHERE id = " + pg.Literal(s.ID)
-	tables := []string{"pgratchet.relation", "pgratchet.part", "pgratchet.spool", "pgratchet.step", "pgratchet.skipped"}
+	tables := []string{"pgratchet.relation", "pgratchet.part", "pgratchet.spool", "pgratchet.step", "pgratchet.skipped", "pgratchet.large_object"}
 	for _, table := range tables {
 		sql += "; DELETE FROM " + table + " WHERE stream_id = " + pg.Literal(s.ID)
 	}

@@ -91,3 +91,8 @@ func ReadSpool(ctx context.Context, conn *pgx.Conn, streamID string, oid uint32,
 		}
 	}
 }
+
+// ClearSpool discards a table's spooled changes.
+func ClearSpool(ctx context.Context, conn *pgx.Conn, streamID string, oid uint32) error {
+	return pg.Exec(ctx, conn, "DELETE FROM pgratchet.spool WHERE stream_id = $1 AND source_oid = $2", streamID, oid)
+}

@@ -1,6 +1,10 @@
 package source
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"slices"
+	"strconv"
+)
 
 // AppendSpool encodes row changes for storage, as pgoutput messages with a
 // length before each. The results of several calls may be joined.
@@ -38,4 +42,23 @@ func DecodeSpool(b []byte) ([]Event, error) {
 		}
 	}
 	return d.events, nil
+}
+
+// AppendKeys appends the keys that a change in text form touches, but for those in seen, to which it adds them.
+func (e *Event) AppendKeys(keys [][]*string, columns []string, seen map[string]bool) [][]*string {
+	for _, tuple := range [...]Tuple{e.Old, e.New} {
+		if tuple == nil {
+			continue
+		}
+		values, key, id := tuple.Values(nil), make([]*string, len(columns)), ""
+		for i, name := range columns {
+			field := slices.IndexFunc(e.Relation.Columns, func(c Column) bool { return c.Name == name })
+			key[i] = new(string(values[field].Data)) // a key is never NULL
+			id += strconv.Quote(*key[i])
+		}
+		if !seen[id] {
+			seen[id], keys = true, append(keys, key)
+		}
+	}
+	return keys
 }

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +24,7 @@ import (
 	"github.com/pgratchet/pgratchet/identity"
 	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/retry"
 	"github.com/pgratchet/pgratchet/internal/tuning"
 )
 
@@ -38,6 +40,9 @@ var (
 	// ErrNeedsText asks for values in text form.
 	ErrNeedsText = errors.New("a value cannot travel in binary form")
 )
+
+// ErrSilent reports a source that has said nothing for too long.
+var ErrSilent = errors.New("the source has been silent")
 
 // fresh is the age up to which a commit is live traffic.
 const fresh = time.Second
@@ -55,7 +60,7 @@ type Config struct {
 	Last identity.Commit
 	// Held is called once the walsender holds the slot, to check it again: the
 	// server starts past From, without a word, if someone has moved the slot there.
-	Held       func(context.Context) error
+	Held       func(ctx context.Context, acknowledged identity.LSN) error
 	Route      tuning.Route
 	QueueBytes int
 	// Silence is how long the source may say nothing before it counts as gone.
@@ -214,8 +219,12 @@ func (s *Stream) notice(n *pgconn.Notice) {
 func (s *Stream) explain(err error) error {
 	e, ok := errors.AsType[*pgconn.PgError](err)
 	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return retry.Transient(fmt.Errorf("%w for %s", ErrSilent, s.cfg.Silence))
 	case !ok:
 		return err
+	case e.Code == pgerrcode.ObjectNotInPrerequisiteState || e.Code == pgerrcode.UndefinedFile || e.Routine == "ReplicationSlotAcquire":
+		return retry.Transient(err) // the slot is lost or gone, and the next proof says how
 	case e.Routine == "LoadPublications" || e.Routine == "get_publication_oid" || e.Routine == "GetPublicationByName":
 		return fault.Refuse(PublicationMissing, "The source cannot decode the changes after %s: %s.", s.gate.seen, e.Message).
 			WithFix("pgratchet resync").Because(err)

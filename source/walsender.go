@@ -43,7 +43,7 @@ func (s *Stream) readWalsender(ctx context.Context, start identity.LSN) error {
 		return fmt.Errorf("start replication: %w", err)
 	}
 	if ctx.Err() == nil {
-		if err := s.cfg.Held(ctx); err != nil && ctx.Err() == nil {
+		if err := s.cfg.Held(ctx, identity.LSN(s.durable.Load())); err != nil && ctx.Err() == nil {
 			return err
 		}
 	}

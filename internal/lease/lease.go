@@ -135,3 +135,8 @@ func (l Lease) Beat(ctx context.Context, conn *pgx.Conn) error {
 func (l Lease) Held(ctx context.Context, conn *pgx.Conn) (bool, error) {
 	return pg.Value[bool](ctx, conn, "SELECT EXISTS ("+holders+")", l.key, held)
 }
+
+// Release gives up the lease, and keeps conn.
+func (l Lease) Release(ctx context.Context, conn *pgx.Conn) error {
+	return pg.Exec(ctx, conn, "SELECT pg_advisory_unlock_all()")
+}

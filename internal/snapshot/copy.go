@@ -33,6 +33,9 @@ type Options struct {
 	Freeze bool
 	// Replace deletes all old rows, which readers see until the commit. It overrides Freeze.
 	Replace bool
+	// SearchPath, unless empty, is set for the rest of the target's transaction,
+	// for the users' functions that writing a row calls.
+	SearchPath string
 	// Limit bounds the bytes a second. It may be nil.
 	Limit *rate.Limiter
 	// Progress, unless nil, receives the number of bytes passed since its last call.
@@ -65,6 +68,9 @@ func transfer(ctx context.Context, source, target *pgx.Conn, t Table, from Layou
 		empty, freeze = "TRUNCATE "+to.From+";", ", FREEZE"
 	} else if o.Freeze || o.Replace {
 		empty = "DELETE FROM " + to.From + ";"
+	}
+	if o.SearchPath != "" {
+		empty += "SELECT set_config('search_path', " + pg.Literal(o.SearchPath) + ", true);"
 	}
 	selected := fmt.Sprintf("FROM %s WHERE %s AND %s", from.From, t.Filter(), condition)
 

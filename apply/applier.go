@@ -1,0 +1,243 @@
+package apply
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/rs/zerolog"
+
+	"github.com/pgratchet/pgratchet/identity"
+	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/schema"
+	"github.com/pgratchet/pgratchet/position"
+	"github.com/pgratchet/pgratchet/source"
+)
+
+// Config says how an Applier works.
+type Config struct {
+	Stream *position.Stream
+	// Plain turns the set-based path off.
+	Plain bool
+	// ChunkBytes is how much of an unfinished transaction is gathered before it is written.
+	ChunkBytes int
+	// SkipLSN is the commit LSN of one transaction to leave out, or 0.
+	SkipLSN identity.LSN
+	// SameCluster is whether our own commits add to the source's WAL.
+	SameCluster bool
+	// SearchPath is the source's default, for functions that depend on it.
+	SearchPath string
+	// OnLayout, if set, is called before rows are applied under a new Relation message.
+	OnLayout func(context.Context) error
+	// OnCommit is called after each commit with the new position and the number of changes.
+	OnCommit func(position.Position, int)
+	Log      zerolog.Logger
+}
+
+// An Applier owns one connection to the target. One goroutine may use it.
+type Applier struct {
+	cfg  Config
+	conn *pgx.Conn
+	pipe *pipeline
+	// binary is whether values arrive in binary form.
+	binary bool
+
+	// pos is durable. It was stored at storedAt, on our clock.
+	pos      position.Position
+	storedAt time.Time
+	// idle is the latest progress heard with nothing to apply, not yet stored.
+	idle source.Event
+	// awaited is a position that someone is waiting for.
+	awaited identity.LSN
+
+	// pending holds the events taken from the stream and not yet applied.
+	pending      []source.Event
+	pendingBytes int
+
+	// open is whether a target transaction is open, and edited whether it has
+	// changed anything that the fields below remember.
+	open, edited bool
+	follower     *schema.Follower
+	states       map[uint32]position.TableState
+	tables       map[uint32]*table
+	// unready caches states by state, or is nil.
+	unready map[position.TableState][]uint32
+	edits   int
+	// spooling holds the tables whose copy is under way, and still good.
+	spooling map[uint32]bool
+	// unsettled is whether schema work may be waiting for copies to finish.
+	unsettled bool
+
+	scratch scratch
+}
+
+// The session's plans must not depend on statistics: a table that was empty
+// when a statement was planned would be scanned for ever.
+const sessionSQL = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET plan_cache_mode = force_generic_plan; SET work_mem = '32MB'"
+
+// New returns an Applier that goes on from pos, which the caller has claimed.
+func New(ctx context.Context, conn *pgx.Conn, pos position.Position, cfg Config) (*Applier, error) {
+	a := &Applier{cfg: cfg, conn: conn, pipe: newPipeline(conn.PgConn()), pos: pos, spooling: map[uint32]bool{}, unsettled: true}
+	if err := pg.Exec(ctx, conn, "DEALLOCATE ALL;"+sessionSQL); err != nil {
+		return nil, err
+	}
+	if err := a.load(ctx); err != nil {
+		return nil, err
+	}
+	return a, a.Edit(ctx, func(f *schema.Follower, _ schema.State) (schema.Effect, error) {
+		return schema.Effect{}, f.Mute(ctx, conn)
+	})
+}
+
+// Position returns the durable position.
+func (a *Applier) Position() position.Position { return a.pos }
+
+// Binary reports whether values arrive in binary form.
+func (a *Applier) Binary() bool { return a.binary }
+
+// SetBinary says in which form the next stream sends its values.
+func (a *Applier) SetBinary(binary bool) {
+	a.binary = binary
+	clear(a.tables)
+}
+
+// Await asks for the position to be stored on reaching lsn, however small the step.
+func (a *Applier) Await(lsn identity.LSN) { a.awaited = lsn }
+
+// Waiting returns how long the applier has been waiting on the target's socket. Any goroutine may call it.
+func (a *Applier) Waiting() time.Duration {
+	if since := a.pipe.waiting.Load(); since != 0 {
+		return time.Since(time.Unix(0, since))
+	}
+	return 0
+}
+
+// Discard drops the events not yet applied, for a new stream to send again.
+// It must follow a Step that failed with an error of the stream's.
+func (a *Applier) Discard(ctx context.Context) error {
+	a.consume(len(a.pending))
+	return a.rollback(ctx)
+}
+
+// stepWait bounds how long Step waits for the source.
+const stepWait = 200 * time.Millisecond
+
+// Step applies one batch, of transactions that commit before limit, and
+// acknowledges it. It returns soon if there is none. Once the position is at
+// or past limit, the target holds exactly the commits before limit.
+func (a *Applier) Step(ctx context.Context, stream *source.Stream, limit identity.LSN) error {
+	defer func() { stream.Acknowledge(a.pos.LSN) }()
+	if err := a.fill(ctx, stream); err != nil {
+		return err
+	}
+	within := len(a.pending)
+	if within > 0 && a.pending[within-1].LSN >= limit {
+		within = slices.IndexFunc(a.pending, func(e source.Event) bool { return e.LSN >= limit })
+	}
+	whole := within
+	for whole > 0 && !a.pending[whole-1].Ends() {
+		whole--
+	}
+	switch {
+	case whole > 0:
+		return a.applyWhole(ctx, whole)
+	case within == 0 && len(a.pending) > 0:
+		return a.moveIdle(ctx, limit, a.pos.AsOf)
+	case a.pendingBytes >= a.cfg.ChunkBytes:
+		return a.applyLarge(ctx, stream)
+	}
+	return a.storeIdle(ctx)
+}
+
+// fill takes from the stream unless there is work in hand.
+func (a *Applier) fill(ctx context.Context, stream *source.Stream) (err error) {
+	n := len(a.pending)
+	if n > 0 && (a.pending[0].Ends() || a.pending[n-1].Ends() || a.pending[0].LSN != a.pending[n-1].LSN || a.pendingBytes >= a.cfg.ChunkBytes) {
+		return nil
+	}
+	a.pending, err = stream.Take(ctx, a.pending, stepWait)
+	for i := n; i < len(a.pending); i++ {
+		a.pendingBytes += a.pending[i].Size()
+	}
+	return err
+}
+
+func (a *Applier) consume(n int) {
+	a.pending, a.pendingBytes = slices.Delete(a.pending, 0, n), 0
+	for i := range a.pending {
+		a.pendingBytes += a.pending[i].Size()
+	}
+}
+
+// applyWhole applies the first n pending events, which are whole transactions.
+func (a *Applier) applyWhole(ctx context.Context, n int) error {
+	batch := a.pending[:n]
+	defer a.consume(n)
+	if slices.ContainsFunc(batch, func(e source.Event) bool { return e.Kind == source.Commit }) {
+		return a.commitBatch(ctx, batch)
+	}
+	if a.idle = batch[n-1]; n < len(a.pending) {
+		return nil // there is more to do than to stand still
+	}
+	return a.storeIdle(ctx)
+}
+
+// applyLarge applies the first pending transaction, a chunk at a time as it arrives.
+func (a *Applier) applyLarge(ctx context.Context, stream *source.Stream) error {
+	for changes := 0; ; {
+		end := slices.IndexFunc(a.pending, func(e source.Event) bool { return e.Kind == source.Commit })
+		if end >= 0 {
+			defer a.consume(end + 1)
+			return a.commit(ctx, a.pending[:end+1], changes)
+		}
+		// The tables of one TRUNCATE stay together.
+		n := len(a.pending)
+		for n > 1 && a.pending[n-1].Kind == source.Truncate {
+			n--
+		}
+		if a.pendingBytes >= a.cfg.ChunkBytes {
+			if err := a.writeChunk(ctx, a.pending[:n], nil); err != nil {
+				return a.explain(ctx, err)
+			}
+			changes += n
+			a.consume(n)
+		}
+		if err := a.fill(ctx, stream); err != nil {
+			return err
+		}
+	}
+}
+
+// When only others write, the slot must still move, or it would hold their WAL
+// and block a shutdown. It may move only to a stored position.
+const (
+	idleEvery = 500 * time.Millisecond
+	// clockEvery bounds the age of the position's clock, from which lag is read.
+	clockEvery = 5 * time.Second
+	// ownWAL is more than storing a position writes. In one cluster, a smaller
+	// step is not stored: it would be the cause of the next.
+	ownWAL = 64 << 10
+)
+
+func (a *Applier) storeIdle(ctx context.Context) error {
+	step, age := a.idle.End.Since(a.pos.LSN), time.Since(a.storedAt)
+	if a.idle.End < a.pos.LSN || age < idleEvery || a.cfg.SameCluster && step < ownWAL && a.awaited <= a.pos.LSN ||
+		step == 0 && (age < clockEvery || !a.idle.Time().After(a.pos.AsOf)) {
+		return nil
+	}
+	return a.moveIdle(ctx, a.idle.End, a.idle.Time())
+}
+
+func (a *Applier) moveIdle(ctx context.Context, lsn identity.LSN, asOf time.Time) error {
+	next := a.pos
+	next.LSN, next.AsOf = max(lsn, next.LSN), asOf
+	return a.store(ctx, next)
+}
+
+// Anchor records that the target takes data from a snapshot at the position.
+func (a *Applier) Anchor(ctx context.Context) error {
+	next := a.pos
+	next.Data = next.LSN
+	return a.store(ctx, next)
+}

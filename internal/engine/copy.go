@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgratchet/pgratchet/internal/lease"
+	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/preflight"
+	"github.com/pgratchet/pgratchet/internal/retry"
+	"github.com/pgratchet/pgratchet/internal/snapshot"
+	"github.com/pgratchet/pgratchet/position"
+	"github.com/pgratchet/pgratchet/report"
+)
+
+// Copy makes one consistent copy. It is a first copy under a stream that no
+// other command can name and that has no slot, so its state lasts only as long as it does.
+func (r *Runner) Copy(ctx context.Context) (report.Sync, error) {
+	r.cfg.Name += " (copy)"
+	r.lease = lease.For(r.cfg.Name)
+	err := r.run(ctx, needs{turn: patientTurn, noSlot: true}, func(ctx context.Context, s *session) error {
+		resumed := s.stream != nil && s.stream.Phase == position.Copying
+		var err error
+		if s.stream != nil {
+			err = s.onTargetDurably(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+				s.pos, err = position.Claim(ctx, conn, s.stream.ID)
+				return err
+			})
+		}
+		if err == nil && !resumed {
+			err = s.register(ctx, preflight.CopyOnly)
+		}
+		if err != nil {
+			return err
+		}
+		if err := s.copyOnce(ctx, resumed); err != nil {
+			return err
+		}
+		return s.dropTarget(ctx)
+	})
+	r.result.AppliedLSN = 0
+	return r.result, err
+}
+
+func (s *session) copyOnce(ctx context.Context, resumed bool) error {
+	var v view
+	var err error
+	if v.Name, err = exportSnapshot(ctx, &s.sourceControl); err != nil {
+		return err
+	}
+	first, err := s.readSchema(ctx, v)
+	if err == nil && !resumed {
+		err = s.beginCopy(ctx, first)
+	}
+	if err == nil {
+		err = s.createSchema(ctx)
+	}
+	if err == nil && resumed {
+		err = s.startOver(ctx, first)
+	}
+	if err != nil {
+		return err
+	}
+	done, err := s.copyAll(ctx, first)
+	if err == nil && !done {
+		return retry.Transient(snapshot.ErrChanged)
+	}
+	return err
+}
+
+// startOver discards the rows of an earlier run: with no slot, nothing can bring them to a new snapshot.
+func (s *session) startOver(ctx context.Context, first *firstView) error {
+	s.log.Info().Msg("an earlier copy did not finish; copying all rows again")
+	s.tally(func(r *report.Sync) { r.TablesCopied, r.RowsCopied = 0, 0 })
+	if err := s.startApplier(ctx); err != nil {
+		return err
+	}
+	if err := s.applier.SetState(ctx, tablesIn(s.applier.Catalog(), position.TableCopying)); err != nil {
+		return err
+	}
+	return s.alignSchema(ctx, first.catalog)
+}
+
+// exportSnapshot has a control connection hold a snapshot until the session ends.
+func exportSnapshot(ctx context.Context, c *control) (name string, err error) {
+	err = c.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		if err := pg.Exec(ctx, conn, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"); err != nil {
+			return err
+		}
+		name, err = pg.Value[string](ctx, conn, "SELECT pg_export_snapshot()")
+		return err
+	})
+	return name, err
+}

@@ -1,0 +1,327 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgratchet/pgratchet/internal/catalog"
+	"github.com/pgratchet/pgratchet/internal/dump"
+	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/schema"
+	"github.com/pgratchet/pgratchet/internal/snapshot"
+	"github.com/pgratchet/pgratchet/position"
+	"github.com/pgratchet/pgratchet/report"
+)
+
+// The first copy loads tables in parts, each a range of pages that commits with
+// a record of itself, and builds indexes and constraints afterwards.
+//
+// When its snapshot is lost it takes a new one and streams up to it. Finished
+// tables take their changes as usual. For a table that is partly done, the
+// changes say which keys to fetch again: any other row has not moved from its
+// page, so the finished parts hold it exactly if the new snapshot would.
+
+// firstCopy finishes the first copy. first is nil if its snapshot is gone.
+func (s *session) firstCopy(ctx context.Context, first *firstView) error {
+	if first != nil {
+		defer first.close(ctx)
+	}
+	if err := s.createSchema(ctx); err != nil {
+		return err
+	}
+	for done := false; !done; first = nil {
+		var err error
+		if first == nil {
+			if first, err = s.resumeCopy(ctx); err != nil {
+				return err
+			}
+		}
+		done, err = s.copyAll(ctx, first)
+		if first.close(ctx); err != nil {
+			return err
+		}
+	}
+	s.stream.Phase = position.Streaming
+	s.log.Info().Int64("tables", s.result.TablesCopied).Int64("rows", s.result.RowsCopied).Msg("the first copy is done")
+	return s.saveStream(ctx)
+}
+
+func (s *session) parts(ctx context.Context) (map[uint32][]position.Part, error) {
+	byTable := map[uint32][]position.Part{}
+	return byTable, s.targets.With(ctx, "copy", func(ctx context.Context, conn *pgx.Conn) error {
+		parts, err := position.Parts(ctx, conn, s.stream.ID)
+		for _, p := range parts {
+			byTable[p.OID] = append(byTable[p.OID], p)
+		}
+		return err
+	})
+}
+
+// resumeCopy streams up to a new snapshot.
+func (s *session) resumeCopy(ctx context.Context) (*firstView, error) {
+	parts, err := s.parts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.startApplier(ctx); err != nil {
+		return nil, err
+	}
+	s.log.Info().Int("tables_left", len(s.applier.Unready(position.TableCopying))).Int("partly_done", len(parts)).Msg("resuming the first copy")
+	for oid := range parts {
+		s.applier.Spool(oid)
+	}
+	v, err := s.viewHere(ctx, s.advance)
+	if err != nil {
+		return nil, err
+	}
+	s.stopReader()
+	first, err := s.readSchema(ctx, v)
+	if err == nil {
+		err = s.alignSchema(ctx, first.catalog)
+	}
+	if err != nil {
+		v.close(ctx)
+		return nil, err
+	}
+	return first, nil
+}
+
+// alignSchema deals with what the stream has not brought, up to a snapshot that
+// sees live. Nobody relies on the target yet, so that needs no operator.
+func (s *session) alignSchema(ctx context.Context, live catalog.Catalog) error {
+	var tables []position.Table
+	for _, d := range catalog.Diverged(s.applier.Catalog(), live) {
+		tables = append(tables, position.Table{OID: d.OID, Name: d.Table, State: position.TableRebuilding})
+	}
+	if err := s.applier.SetState(ctx, tables); err != nil {
+		return err
+	}
+	return s.rebuild(ctx, live)
+}
+
+// copyAll copies the tables that are not ready. It reports false if some need a newer snapshot.
+func (s *session) copyAll(ctx context.Context, first *firstView) (bool, error) {
+	if err := s.startApplier(ctx); err != nil {
+		return false, err
+	}
+	left := s.applier.Unready(position.TableCopying)
+	err := s.muteUnvalidated(ctx, slices.DeleteFunc(slices.Clone(left), func(oid uint32) bool { return !slices.Contains(s.stream.Settings.UserTables, oid) }))
+	if err != nil {
+		return false, err
+	}
+	s.stopStreaming(ctx) // the workers change the tables' states themselves
+	loads, err := s.measure(ctx, first.Name, first.catalog, left)
+	if err != nil {
+		return false, err
+	}
+	parts, err := s.parts(ctx)
+	if err != nil {
+		return false, err
+	}
+	indexes, rest := splitIndexes(s.ownEntries(first.entries), left)
+	c := &firstLoad{session: s, snapshot: first.Name, indexes: indexes, progress: s.startProgress(report.TaskCopy, 0)}
+	var tasks []task
+	for _, l := range loads {
+		c.progress.total.Add(l.size.Bytes)
+		tasks = append(tasks, c.begin(l, parts[l.OID]))
+	}
+	s.log.Info().Int("tables", len(loads)).Int64("bytes", c.progress.total.Load()).Int("workers", s.workers()).Msg("copying")
+	err = s.runTasks(ctx, tasks)
+	if c.progress.finish(); err != nil || c.missed.Load() {
+		return false, err
+	}
+	return true, s.finishCopy(ctx, first, rest)
+}
+
+// splitIndexes parts the entries that come after the rows into the indexes of
+// each of these tables, which need only that table, and the rest.
+func splitIndexes(entries []dump.Entry, oids []uint32) (indexes map[uint32][]dump.Entry, rest []dump.Entry) {
+	indexes = map[uint32][]dump.Entry{}
+	tableOf := map[int]uint32{}
+	for _, e := range entries {
+		if _, found := slices.BinarySearch(oids, e.OID); e.Kind == "TABLE" && found {
+			tableOf[e.ID] = e.OID
+		}
+	}
+	for _, e := range entries {
+		i := slices.IndexFunc(e.DependsOn, func(id int) bool { return tableOf[id] != 0 })
+		switch {
+		case !e.Post:
+		case (e.Kind == "INDEX" || e.Kind == "CONSTRAINT") && i >= 0:
+			indexes[tableOf[e.DependsOn[i]]] = append(indexes[tableOf[e.DependsOn[i]]], e)
+		default:
+			rest = append(rest, e)
+		}
+	}
+	return indexes, rest
+}
+
+// A firstLoad is the loading of tables under one snapshot.
+type firstLoad struct {
+	*session
+	snapshot string
+	indexes  map[uint32][]dump.Entry
+	progress *progress
+	// missed is whether some table changed too much for the snapshot to read.
+	missed atomic.Bool
+}
+
+// step wraps fn as a task that writes in one transaction, and then lets next begin.
+func (c *firstLoad) step(fn func(ctx context.Context, source, target *pgx.Conn) error, next func() []task) task {
+	return func(ctx context.Context, source, target *pgx.Conn) ([]task, error) {
+		err := eventually(ctx, target, func() error { return fn(ctx, source, target) })
+		if stale(err) {
+			c.missed.Store(true)
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+		return next(), nil
+	}
+}
+
+// then returns a function that gives next once it has been called n times.
+func then(n int, next func() []task) func() []task {
+	var left atomic.Int64
+	left.Store(int64(n))
+	return func() []task {
+		if left.Add(-1) > 0 {
+			return nil
+		}
+		return next()
+	}
+}
+
+func none() []task { return nil }
+
+// begin returns the task that copies a small table whole, or else readies a large one for its parts.
+func (c *firstLoad) begin(l *load, finished []position.Part) task {
+	var done []snapshot.Part
+	for _, p := range finished {
+		if p.FileNode == l.size.FileNode && !l.unlogged {
+			done = append(done, snapshot.Part{From: p.From, To: p.To})
+		}
+	}
+	if plan := snapshot.Plan(l.size, nil, true, c.sourceMajor); done == nil && len(plan) == 1 {
+		return c.step(func(ctx context.Context, source, target *pgx.Conn) error {
+			if err := c.copyPart(ctx, source, target, c.snapshot, l, plan[0], snapshot.Options{Freeze: true}, c.progress); err != nil {
+				return err
+			}
+			if err := c.build(ctx, target, c.indexes[l.OID]...); err != nil {
+				return err
+			}
+			return c.ready(ctx, target, l)
+		}, none)
+	}
+	return c.step(func(ctx context.Context, source, target *pgx.Conn) (err error) {
+		if done != nil {
+			if done, err = c.refresh(ctx, source, target, l, done); done != nil || err != nil {
+				return err
+			}
+		}
+		if err := position.ForgetCopies(ctx, target, c.stream.ID, l.OID); err != nil {
+			return err
+		}
+		return c.copyPart(ctx, source, target, c.snapshot, l, snapshot.Part{}, snapshot.Options{Freeze: true}, c.progress) // only empties the table
+	}, func() []task { return c.partTasks(l, done) })
+}
+
+func (c *firstLoad) partTasks(l *load, done []snapshot.Part) (tasks []task) {
+	for _, part := range done {
+		c.progress.total.Add(-l.share(part))
+	}
+	plan := snapshot.Plan(l.size, done, true, c.sourceMajor)
+	next := then(len(plan), func() []task { return c.indexTasks(l) })
+	if len(plan) == 0 {
+		return next()
+	}
+	for _, part := range slices.Backward(plan) {
+		tasks = append(tasks, c.step(func(ctx context.Context, source, target *pgx.Conn) error {
+			if err := c.copyPart(ctx, source, target, c.snapshot, l, part, snapshot.Options{}, c.progress); err != nil {
+				return err
+			}
+			return position.SavePart(ctx, target, c.stream.ID, position.Part{OID: l.OID, From: part.From, To: part.To, FileNode: l.size.FileNode})
+		}, next))
+	}
+	return tasks
+}
+
+// indexTasks builds a table's constraints, which lock it, and then its other indexes side by side.
+func (c *firstLoad) indexTasks(l *load) []task {
+	build := func(next func() []task, e dump.Entry) task {
+		return c.step(func(ctx context.Context, _, target *pgx.Conn) error { return c.build(ctx, target, e) }, next)
+	}
+	next := func() []task {
+		return []task{c.step(func(ctx context.Context, _, target *pgx.Conn) error { return c.ready(ctx, target, l) }, none)}
+	}
+	plain := slices.DeleteFunc(slices.Clone(c.indexes[l.OID]), func(e dump.Entry) bool { return e.Kind != "INDEX" })
+	if len(plain) > 0 {
+		last := then(len(plain), next)
+		next = func() (tasks []task) {
+			for _, e := range plain {
+				tasks = append(tasks, build(last, e))
+			}
+			return tasks
+		}
+	}
+	for _, e := range c.indexes[l.OID] {
+		if after := next; e.Kind != "INDEX" {
+			next = func() []task { return []task{build(after, e)} }
+		}
+	}
+	return next()
+}
+
+func (c *firstLoad) build(ctx context.Context, target *pgx.Conn, entries ...dump.Entry) error {
+	for _, e := range entries {
+		if err := c.restoreEntry(ctx, target, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *firstLoad) ready(ctx context.Context, target *pgx.Conn, l *load) error {
+	c.tally(func(r *report.Sync) { r.TablesCopied++ })
+	if err := c.restoreEntry(ctx, target, analysis(l.Schema, l.Name)); err != nil {
+		return err
+	}
+	if err := position.ForgetCopies(ctx, target, c.stream.ID, l.OID); err != nil {
+		return err
+	}
+	return position.SaveTables(ctx, target, c.stream.ID, position.Table{OID: l.OID, Name: l.Ident(), State: position.TableReady})
+}
+
+func analysis(schema, name string) dump.Entry {
+	return dump.Entry{Kind: "STATISTICS for", Schema: schema, Name: name, SQL: "ANALYZE " + pg.Ident(schema, name)}
+}
+
+// finishCopy adds all that needs every table: foreign keys, triggers, views' rows, sequences and large objects.
+func (s *session) finishCopy(ctx context.Context, first *firstView, rest []dump.Entry) error {
+	for _, o := range first.catalog {
+		if o.Partitioned && !o.Unselected && o.Bound == "" {
+			rest = append(rest, analysis(o.Schema, o.Name))
+		}
+	}
+	err := s.targets.With(ctx, "schema", func(ctx context.Context, conn *pgx.Conn) error {
+		if err := s.restore(ctx, conn, rest, nil); err != nil {
+			return err
+		}
+		return s.refreshViews(ctx, conn, first.catalog)
+	})
+	if err != nil {
+		return err
+	}
+	if err := s.copyLargeObjects(ctx, first.Name); err != nil {
+		return err
+	}
+	_, err = s.copySequences(ctx, sequenceNames(first.catalog), nil, 0)
+	return err
+}
+
+func (s *session) refreshViews(ctx context.Context, target *pgx.Conn, c catalog.Catalog) error {
+	return pg.InTx(ctx, target, func() error { return schema.RefreshViews(ctx, target, c) })
+}

@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgratchet/pgratchet/internal/catalog"
+	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/schema"
+	"github.com/pgratchet/pgratchet/internal/snapshot"
+	"github.com/pgratchet/pgratchet/position"
+	"github.com/pgratchet/pgratchet/report"
+)
+
+// A round copies the tables that are not ready, under one snapshot, while the
+// others stream. Each is replaced in one transaction, so readers see its old
+// rows until the new ones are whole, and then joins the stream through its spool.
+type round struct {
+	// outcomes has room for every table, and is closed when the round is over.
+	outcomes chan outcome
+}
+
+type outcome struct {
+	table *load
+	err   error
+}
+
+// tendCopies starts a round if one is needed, and joins the tables that it has copied.
+func (s *session) tendCopies(ctx context.Context) error {
+	if s.round == nil && !s.applier.Ready() {
+		if err := s.startRound(ctx); err != nil {
+			return err
+		}
+	}
+	// The stream gets its turn between joins.
+	for began := time.Now(); s.round != nil && time.Since(began) < 200*time.Millisecond; {
+		select {
+		case o, more := <-s.round.outcomes:
+			if !more {
+				s.round = nil
+			} else if err := s.join(ctx, o); err != nil {
+				return err
+			}
+		default:
+			return nil
+		}
+	}
+	return s.applier.Settle(ctx)
+}
+
+func (s *session) join(ctx context.Context, o outcome) error {
+	if !s.applier.Spooling(o.table.OID) || stale(o.err) {
+		s.log.Info().Stringer("table", o.table).Msg("the table changed while it was being copied; will copy it again")
+		return nil
+	}
+	if o.err != nil {
+		return o.err
+	}
+	if err := s.applier.Join(ctx, o.table.OID); err != nil {
+		return err
+	}
+	s.tally(func(r *report.Sync) { r.TablesCopied++ })
+	s.log.Info().Stringer("table", o.table).Msg("copied the table and joined it to the stream")
+	return nil
+}
+
+func (s *session) startRound(ctx context.Context) error {
+	v, err := s.viewHere(ctx, s.advance)
+	if err != nil {
+		return err
+	}
+	loads, err := s.planRound(ctx, v)
+	if err != nil {
+		v.close(ctx)
+		return err
+	}
+	outcomes, p := make(chan outcome, len(loads)), s.startProgress(report.TaskCopy, 0)
+	var tasks []task
+	for _, l := range loads {
+		p.total.Add(l.size.Bytes)
+		s.applier.Spool(l.OID)
+		tasks = append(tasks, func(ctx context.Context, source, target *pgx.Conn) ([]task, error) {
+			outcomes <- outcome{l, s.replace(ctx, source, target, v.Name, l, p)}
+			return nil, nil
+		})
+	}
+	s.round = &round{outcomes: outcomes}
+	s.spawn(ctx, func(ctx context.Context) error {
+		defer close(outcomes)
+		defer v.close(ctx)
+		defer p.finish()
+		return s.runTasks(ctx, tasks)
+	})
+	return nil
+}
+
+func (s *session) planRound(ctx context.Context, v view) ([]*load, error) {
+	// Without event triggers, the stored schema is not known to be the snapshot's.
+	if len(s.applier.Unready(position.TableRebuilding)) > 0 || !s.stream.Settings.FollowsSchema {
+		live, err := s.describeSource(ctx, v.Name)
+		if err != nil {
+			return nil, err
+		}
+		if err := s.rebuild(ctx, live); err != nil {
+			return nil, err
+		}
+		if !s.stream.Settings.FollowsSchema {
+			if err := s.refuseDivergence(live); err != nil {
+				return nil, err
+			}
+		}
+	}
+	oids := s.applier.Unready(position.TableCopying)
+	if err := s.muteUnvalidated(ctx, oids); err != nil {
+		return nil, err
+	}
+	return s.measure(ctx, v.Name, s.applier.Catalog(), oids)
+}
+
+// replace copies a whole table over its old rows.
+func (s *session) replace(ctx context.Context, source, target *pgx.Conn, snapshotName string, l *load, p *progress) error {
+	return eventually(ctx, target, func() error {
+		if err := s.copyPart(ctx, source, target, snapshotName, l, snapshot.Whole(), snapshot.Options{Replace: true}, p); err != nil {
+			return err
+		}
+		return pg.Exec(ctx, target, "ANALYZE (SKIP_LOCKED) "+l.Ident())
+	})
+}
+
+// rebuild gives the tables that are rebuilding their definitions in live, which is the source's catalog at the position.
+func (s *session) rebuild(ctx context.Context, live catalog.Catalog) error {
+	oids := slices.Clone(s.applier.Unready(position.TableRebuilding))
+	if len(oids) == 0 {
+		return nil
+	}
+	return s.applier.Edit(ctx, func(f *schema.Follower, state schema.State) (schema.Effect, error) {
+		state.Copying = func(oid uint32) bool {
+			_, found := slices.BinarySearch(oids, oid)
+			return found || slices.Contains(s.applier.Unready(position.TableCopying), oid)
+		}
+		state.Rebuilding = func(uint32) bool { return false }
+		effect, err := f.Reconcile(ctx, s.writer, live, oids, state)
+		effect.Recopy = append(effect.Recopy, oids...) // those that are gone are forgotten
+		return effect, err
+	})
+}
+
+// muteUnvalidated readies tables for their copy: a NOT VALID check may reject rows that the source holds.
+func (s *session) muteUnvalidated(ctx context.Context, oids []uint32) error {
+	if len(oids) == 0 {
+		return nil
+	}
+	return s.applier.Edit(ctx, func(f *schema.Follower, _ schema.State) (schema.Effect, error) {
+		if s.stream.Phase != position.Copying {
+			if err := position.ForgetCopies(ctx, s.writer, s.stream.ID, oids...); err != nil {
+				return schema.Effect{}, err
+			}
+		}
+		for _, oid := range oids {
+			if err := f.MuteUnvalidated(ctx, s.writer, oid); err != nil {
+				return schema.Effect{}, err
+			}
+		}
+		return schema.Effect{}, nil
+	})
+}

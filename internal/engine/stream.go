@@ -1,0 +1,258 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgratchet/pgratchet/apply"
+	"github.com/pgratchet/pgratchet/identity"
+	"github.com/pgratchet/pgratchet/internal/catalog"
+	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/tuning"
+	"github.com/pgratchet/pgratchet/position"
+	"github.com/pgratchet/pgratchet/report"
+	"github.com/pgratchet/pgratchet/source"
+)
+
+// batchBytes bounds the queue, and so a batch. With one batch being written
+// and one being read, the stream's data takes about twice this.
+const batchBytes = 32 << 20
+
+func queueBytes(ctx context.Context) int {
+	if n := tuning.From(ctx).BatchBytes; n > 0 {
+		return n
+	}
+	return batchBytes
+}
+
+// portable reports whether a table's values can travel in binary form.
+func (s *session) portable(t catalog.Table) bool {
+	// Binary forms gain values from one version to the next, and 13 checks the OIDs inside them.
+	targetMajor := pg.Major(s.targetControl.conn.PgConn())
+	return targetMajor >= max(14, s.sourceMajor) && !slices.Contains(s.stream.Settings.UserTables, t.OID) &&
+		!slices.ContainsFunc(t.Columns, func(c catalog.Column) bool { return !c.Portable })
+}
+
+// startApplier opens the writer, at the session's position.
+func (s *session) startApplier(ctx context.Context) (err error) {
+	if s.applier != nil {
+		return nil
+	}
+	if s.writer, err = s.dialTarget(ctx, "apply"); err != nil {
+		return err
+	}
+	cfg := apply.Config{
+		Stream: s.stream, Plain: tuning.From(ctx).Plain, ChunkBytes: queueBytes(ctx) / 4, SkipLSN: s.options.SkipLSN,
+		SameCluster: s.pin.SystemID == s.targetPin.SystemID && s.sameCluster(ctx), SearchPath: s.searchPath,
+		OnCommit: s.committed, Log: s.log,
+	}
+	if !s.stream.Settings.FollowsSchema {
+		cfg.OnLayout = s.glance
+	}
+	if s.applier, err = apply.New(ctx, s.writer, s.pos, cfg); err != nil {
+		return err
+	}
+	s.watched.writer.Store(&writer{applier: s.applier, pid: s.writer.PgConn().PID()})
+	return nil
+}
+
+// sameCluster tells one cluster from two that were cloned from each other.
+func (s *session) sameCluster(ctx context.Context) bool {
+	var started [2]time.Time
+	for i, c := range []*control{&s.sourceControl, &s.targetControl} {
+		_ = c.do(ctx, func(ctx context.Context, conn *pgx.Conn) error { // a lost connection will show again
+			return conn.QueryRow(ctx, "SELECT pg_postmaster_start_time()").Scan(&started[i])
+		})
+	}
+	return started[0].Equal(started[1])
+}
+
+func (s *session) committed(pos position.Position, changes int) {
+	if pos.LSN == s.durable && changes == 0 {
+		return
+	}
+	s.durable = pos.LSN
+	s.healthy()
+	s.tally(func(r *report.Sync) {
+		r.AppliedLSN, r.Changes, s.committedAt = pos.LSN, r.Changes+int64(changes), time.Now()
+	})
+	s.emit(report.Committed{LSN: pos.LSN, Changes: changes})
+}
+
+func (s *session) lastCommit() (at time.Time) {
+	s.tally(func(*report.Sync) { at = s.committedAt })
+	return at
+}
+
+// startReader starts to read the slot at the applier's position.
+func (s *session) startReader(ctx context.Context) (err error) {
+	pos, slot := s.applier.Position(), slotName(s.stream.ID)
+	// The first copy reads keys out of its spool, so that must be text.
+	binary := !s.text && s.sourceMajor >= 14 && s.stream.Phase != position.Copying
+	for _, t := range s.applier.Catalog().Tables() {
+		binary = binary && (t.Unlogged || s.portable(t))
+	}
+	if s.round != nil {
+		binary = s.applier.Binary() // the spools are in this form
+	}
+	s.applier.SetBinary(binary)
+	publications := []string{slot}
+	if adopted := s.stream.Settings.Adopted; adopted != nil {
+		publications = adopted.Publications
+	}
+	err = s.onSource(ctx, func(ctx context.Context, conn *pgx.Conn) error { return source.Free(ctx, conn.PgConn(), slot) })
+	if err != nil {
+		return err
+	}
+	s.reader, err = source.Open(ctx, source.Config{
+		Host: s.sourceHost, Pin: s.pin, Slot: slot, Publications: publications, Binary: binary,
+		From: pos.LSN, Last: pos.Last, Route: s.route, QueueBytes: queueBytes(ctx), Silence: s.silence,
+		Held: func(ctx context.Context, acknowledged identity.LSN) error {
+			state, err := s.readSlot(ctx)
+			if err != nil {
+				return err
+			}
+			return state.Covers(max(pos.LSN, acknowledged))
+		},
+	})
+	return err
+}
+
+func (s *session) stopReader() {
+	if s.reader != nil {
+		s.reader.Close()
+		s.reader = nil
+	}
+}
+
+// stopStreaming hands the position back to the session.
+func (s *session) stopStreaming(ctx context.Context) {
+	s.stopReader()
+	if s.applier != nil {
+		s.pos, s.applier = s.applier.Position(), nil
+	}
+	if s.watched.writer.Store(nil); s.writer != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = s.writer.Close(ctx)
+		s.writer = nil
+	}
+}
+
+// step applies at most one batch, of commits before limit.
+func (s *session) step(ctx context.Context, limit identity.LSN) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if s.reader == nil {
+		if err := s.startReader(ctx); err != nil {
+			return err
+		}
+	}
+	if adopted := s.stream.Settings.Adopted; adopted != nil {
+		if s.applier.Position().LSN >= adopted.Until {
+			return s.leaveAdopted(ctx)
+		}
+		limit = min(limit, adopted.Until)
+	}
+	err := s.applier.Step(s.firm, s.reader, limit)
+	switch {
+	case errors.Is(err, source.ErrNeedsWalsender):
+		s.log.Info().Err(err).Msg("reading through the walsender")
+		s.route = tuning.RouteWalsender
+	case errors.Is(err, source.ErrBehind):
+		s.log.Debug().Msg("the stream has fallen behind; looking for a backlog")
+	default:
+		return err
+	}
+	s.stopReader()
+	return s.applier.Discard(ctx)
+}
+
+// advance applies exactly the commits before goal.
+func (s *session) advance(ctx context.Context, goal identity.LSN) error {
+	for s.applier.Position().LSN < goal {
+		if err := s.step(ctx, goal); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A view is a snapshot of the source, and the connection that keeps it alive.
+type view struct {
+	source.Snapshot
+	conn *pgconn.PgConn
+}
+
+func (v view) close(ctx context.Context) {
+	if v.conn == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = v.conn.Close(ctx)
+}
+
+// viewHere returns a snapshot of the source, with the stream standing exactly at
+// it. Taking one waits for the source's open transactions, and the stream goes
+// on meanwhile, as far as is sure to be before the snapshot.
+func (s *session) viewHere(ctx context.Context, advance func(context.Context, identity.LSN) error) (view, error) {
+	for {
+		conn, err := source.Connect(ctx, s.sourceHost, s.pin, "snapshot")
+		if err != nil {
+			return view{}, err
+		}
+		v := view{conn: conn}
+		if v.Snapshot, err = s.streamUntilTaken(ctx, conn, advance); err == nil {
+			err = advance(ctx, v.LSN)
+		}
+		if err == nil && s.applier.Position().Data <= v.LSN {
+			return v, s.applier.Anchor(ctx)
+		}
+		if v.close(ctx); err != nil {
+			return view{}, err
+		}
+	}
+}
+
+func (s *session) streamUntilTaken(ctx context.Context, conn *pgconn.PgConn, advance func(context.Context, identity.LSN) error) (source.Snapshot, error) {
+	var snapshot source.Snapshot
+	takeCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	taken, pid := make(chan error, 1), conn.PID()
+	go func() {
+		var err error
+		snapshot, err = source.TakeSnapshot(takeCtx, conn, slotName(s.stream.ID))
+		taken <- err
+	}()
+	for began, told := time.Now(), false; ; {
+		select {
+		case err := <-taken:
+			return snapshot, err
+		case <-time.After(20 * time.Millisecond):
+		}
+		if !told && time.Since(began) > 5*time.Second {
+			told = true
+			s.log.Info().Msg("waiting for the source's open transactions to end")
+		}
+		var safe identity.LSN
+		err := s.onSource(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+			safe, err = source.BeforeSnapshot(ctx, conn.PgConn(), pid)
+			return err
+		})
+		if err == nil {
+			err = advance(ctx, safe)
+		}
+		if err != nil {
+			cancel()
+			<-taken
+			return snapshot, err
+		}
+	}
+}

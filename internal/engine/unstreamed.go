@@ -1,0 +1,113 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgratchet/pgratchet/internal/catalog"
+	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/snapshot"
+	"github.com/pgratchet/pgratchet/position"
+)
+
+// Sequences, large objects and unlogged tables leave nothing to decode, so they are copied.
+
+func sequenceNames(c catalog.Catalog) (names []snapshot.Name) {
+	for _, sequence := range c.Sequences() {
+		names = append(names, snapshot.Name{Schema: sequence.Schema, Name: sequence.Name})
+	}
+	return names
+}
+
+// copySequences sets the target's sequences, but for those whose state is in written. It returns the states that it read.
+func (s *session) copySequences(ctx context.Context, names []snapshot.Name, written map[snapshot.Sequence]bool, headroom int64) (map[snapshot.Sequence]bool, error) {
+	read := map[snapshot.Sequence]bool{}
+	if len(names) == 0 {
+		return read, nil
+	}
+	return read, s.onBoth(ctx, "sequences", func(ctx context.Context, source, target *pgx.Conn) error {
+		sequences, err := snapshot.ReadSequences(ctx, source, names)
+		for _, sequence := range sequences {
+			read[sequence] = true
+		}
+		sequences = slices.DeleteFunc(sequences, func(sequence snapshot.Sequence) bool { return written[sequence] })
+		if err != nil || len(sequences) == 0 {
+			return err
+		}
+		return snapshot.WriteSequences(ctx, target, sequences, headroom)
+	})
+}
+
+const sequencesEvery = 2 * time.Second
+
+// watchSequences keeps the target's sequences current.
+func (s *session) watchSequences(ctx context.Context) error {
+	var names *[]snapshot.Name
+	var written map[snapshot.Sequence]bool
+	for pause := sequencesEvery; pg.Sleep(ctx, pause) == nil; {
+		if latest := s.watched.sequences.Load(); latest != names {
+			names, written = latest, nil // the target may have made some anew
+		}
+		if names == nil || !s.watched.yields.Load() {
+			continue
+		}
+		began := time.Now()
+		var err error
+		// Until the stream delivers a change of a sequence's bounds, its value may not fit.
+		if written, err = s.copySequences(ctx, *names, written, 0); err != nil && ctx.Err() == nil {
+			s.log.Warn().Err(err).Msg("could not copy the sequences; will try again")
+			written = nil
+		}
+		pause = max(sequencesEvery, 20*time.Since(began))
+	}
+	return nil
+}
+
+// copyLargeObjects makes the target's large objects those of a snapshot, or else of now.
+func (s *session) copyLargeObjects(ctx context.Context, snapshotName string) error {
+	return s.onBoth(ctx, "large objects", func(ctx context.Context, source, target *pgx.Conn) error {
+		known, err := position.LargeObjects(ctx, target, s.stream.ID)
+		if err != nil {
+			return err
+		}
+		return reading(ctx, source, snapshotName, func() error {
+			_, err := snapshot.SyncLargeObjects(ctx, source, target, snapshot.LargeObjectOptions{
+				NoOwner: s.stream.Settings.NoOwner, Known: known,
+				Record: func(ctx context.Context, stamps map[uint32]string) error {
+					return position.SaveLargeObjects(ctx, target, s.stream.ID, stamps)
+				},
+			})
+			return err
+		})
+	})
+}
+
+// copyUnlogged copies the unlogged tables whose stamps are not those given, and updates the stamps.
+func (s *session) copyUnlogged(ctx context.Context, stamps map[uint32]string) (copied []string, err error) {
+	for _, t := range s.applier.Catalog().Tables() {
+		if !t.Unlogged {
+			continue
+		}
+		table := s.describeTable(t)
+		err := s.onBoth(ctx, "copy", func(ctx context.Context, source, target *pgx.Conn) error {
+			return reading(ctx, source, "", func() error {
+				stamp, err := snapshot.Stamp(ctx, source, table)
+				if err != nil || stamp == stamps[t.OID] {
+					return err
+				}
+				stamps[t.OID], copied = stamp, append(copied, table.String())
+				return pg.InTx(ctx, target, func() error {
+					_, err := snapshot.Copy(ctx, source, target, table, snapshot.Whole(), snapshot.Options{Replace: true, SearchPath: s.searchPath})
+					return err
+				})
+			})
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return copied, nil
+}
