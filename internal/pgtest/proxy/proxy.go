@@ -27,6 +27,9 @@ type Proxy struct {
 	// resumed is nil while bytes flow, and otherwise closed when they may again.
 	resumed chan struct{}
 	trap    *trap
+	// commitsLeft counts down the replies to COMMIT, and stalled is closed at the last.
+	commitsLeft int
+	stalled     chan struct{}
 }
 
 // A trap waits for one reply to COMMIT.
@@ -120,6 +123,27 @@ func (p *Proxy) DropCommitReply(application string) <-chan struct{} {
 	return p.trap.sprung
 }
 
+// StallAtCommit lets n more COMMITs succeed, and stalls in place of the last
+// one's reply. The channel is closed once it has happened. Zero calls it off.
+func (p *Proxy) StallAtCommit(n int) <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.commitsLeft, p.stalled = n, make(chan struct{})
+	return p.stalled
+}
+
+func (p *Proxy) countCommit(reply []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.commitsLeft == 0 || !bytes.Contains(reply, []byte(commitReply)) {
+		return
+	}
+	if p.commitsLeft--; p.commitsLeft == 0 {
+		p.resumed = make(chan struct{})
+		close(p.stalled)
+	}
+}
+
 func (p *Proxy) springs(startup, reply []byte) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -163,6 +187,8 @@ func (p *Proxy) serve(client net.Conn) {
 	p.running.Go(func() {
 		defer end()
 		p.forward(link, client, server, func(reply []byte) bool {
+			p.countCommit(reply)
+			p.awaitResume(link)
 			mu.Lock()
 			defer mu.Unlock()
 			return !p.springs(startup, reply)
