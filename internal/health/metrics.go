@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/pgratchet/pgratchet/position"
 	"github.com/pgratchet/pgratchet/report"
 )
 
@@ -35,7 +36,9 @@ func (s samples) activity(a activity) {
 	s.counter("retries_total", "Passing errors that interrupted the work.", float64(a.Retries))
 	s.counter("promotions_total", "Times that the stream followed the source to a new timeline.", float64(a.Promotions))
 	s.counter("slot_losses_total", "Times that the slot was found gone or invalid.", float64(a.SlotLosses))
-	s.oneOf("breaker_state", "The state of the circuit breaker.", "state", a.Breaker, breakerClosed, "half-open", breakerOpen)
+	for _, state := range []string{breakerClosed, "half-open", breakerOpen} {
+		s.gauge("breaker_state", "The state of the circuit breaker.", truth(state == a.Breaker), label{"state", state})
+	}
 	s.gauge("copy_done_bytes", "Bytes copied in the present or last copy.", float64(a.CopyDone))
 	s.gauge("copy_total_bytes", "The size of that copy: an estimate until it ends.", float64(a.CopyTotal))
 	for side, w := range a.PoolWaits {
@@ -70,16 +73,19 @@ func (s samples) status(status report.Status, err error) {
 	if status.TargetError != "" {
 		return
 	}
-	s.oneOf("phase", "The phase of the stream.", "phase", status.Phase,
-		report.PhaseAbsent, phasePreparing, phaseCopying, phaseStreaming, phaseCuttingOver, phaseFinished)
+	for _, phase := range []position.Phase{
+		report.PhaseAbsent, position.Preparing, position.Copying, position.Streaming, position.CuttingOver, position.Finished,
+	} {
+		s.gauge("phase", "The phase of the stream.", truth(string(phase) == status.Phase), label{"phase", string(phase)})
+	}
 	s.gauge("running", "Whether any process drives the stream.", truth(status.Running))
 	s.gauge("schema_differences", "Schema differences that do not affect rows.", float64(len(status.Drift)))
-	counts := map[string]int{tableReady: 0, "copying": 0, "rebuilding": 0}
+	counts := map[position.TableState]int{position.TableReady: 0, position.TableCopying: 0, position.TableRebuilding: 0}
 	for _, table := range status.Tables {
-		counts[table.State]++
+		counts[position.TableState(table.State)]++
 	}
 	for state, n := range counts {
-		s.gauge("tables", "Tables in the stream, by state.", float64(n), label{"state", state})
+		s.gauge("tables", "Tables in the stream, by state.", float64(n), label{"state", string(state)})
 	}
 }
 
@@ -91,13 +97,6 @@ func (s samples) gauge(name, help string, value float64, labels ...label) {
 
 func (s samples) counter(name, help string, value float64, labels ...label) {
 	s.send(prometheus.CounterValue, name, help, value, labels)
-}
-
-// oneOf sends a series for each state, of which the current one is 1.
-func (s samples) oneOf(name, help, labelName, current string, states ...string) {
-	for _, state := range states {
-		s.gauge(name, help, truth(state == current), label{labelName, state})
-	}
 }
 
 func (s samples) send(kind prometheus.ValueType, name, help string, value float64, labels []label) {

@@ -7,18 +7,11 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/pgratchet/pgratchet/position"
 	"github.com/pgratchet/pgratchet/report"
 )
 
 const (
-	phasePreparing   = "preparing"
-	phaseCopying     = "copying"
-	phaseStreaming   = "streaming"
-	phaseCuttingOver = "cutting_over"
-	phaseFinished    = "finished"
-
-	tableReady = "ready"
-
 	// lagLimit is the lag beyond which a stream is no longer called healthy.
 	lagLimit = time.Minute
 
@@ -45,16 +38,16 @@ type Verdict struct {
 
 // Judge picks the gravest fact of a status, and says what to do about it.
 func Judge(s report.Status) Verdict {
-	switch {
+	switch phase := position.Phase(s.Phase); {
 	case s.TargetError != "":
 		return Verdict{Failing, "The target cannot be reached: " + s.TargetError, reachAdvice}
 	case s.Phase == report.PhaseAbsent:
 		return Verdict{Attention, fmt.Sprintf("The target has no stream named %q.", s.Name), "Check --name and --target, or start it: pgratchet sync"}
-	case s.Phase == phaseFinished: // the source may well be gone by now
+	case phase == position.Finished: // the source may well be gone by now
 		return Verdict{Healthy, "The cutover is finished: the target is the primary.", "When you need no way back: pgratchet drop"}
 	case s.SourceError != "":
 		return Verdict{Failing, "The source cannot be reached: " + s.SourceError, reachAdvice}
-	case s.Phase == phaseCuttingOver:
+	case phase == position.CuttingOver:
 		return Verdict{Attention, "A cutover has begun, and the source may be refusing writes.",
 			"If it was interrupted, finish it with pgratchet cutover, or undo it with pgratchet cutover --abort"}
 	case !s.Running && s.LastError != nil:
@@ -70,7 +63,7 @@ func Judge(s report.Status) Verdict {
 func judgeRunning(s report.Status) Verdict {
 	pending := 0
 	for _, table := range s.Tables {
-		if table.State != tableReady {
+		if position.TableState(table.State) != position.TableReady {
 			pending++
 		}
 	}
@@ -78,14 +71,14 @@ func judgeRunning(s report.Status) Verdict {
 	if s.LagSeconds != nil {
 		lag = time.Duration(*s.LagSeconds * float64(time.Second))
 	}
-	switch slot := s.Slot; {
+	switch slot, phase := s.Slot, position.Phase(s.Phase); {
 	case slot != nil && slot.SafeWALSize != nil && *slot.SafeWALSize < slot.MaxSlotWALKeepSize/2:
 		left := humanize.IBytes(uint64(max(*slot.SafeWALSize, 0)))
 		return Verdict{Attention, fmt.Sprintf("Over half of the WAL budget is spent: %s more, and the slot is lost.", left),
 			"Raise max_slot_wal_keep_size on the source, or find what slows the target."}
-	case s.Phase == phasePreparing:
+	case phase == position.Preparing:
 		return Verdict{Healthy, "Preparing the first copy.", ""}
-	case s.Phase == phaseCopying:
+	case phase == position.Copying:
 		return Verdict{Healthy, fmt.Sprintf("Copying: %d of %d tables are ready.", len(s.Tables)-pending, len(s.Tables)), ""}
 	case lag > lagLimit:
 		return Verdict{Attention, fmt.Sprintf("Streaming, but %s behind.", lag.Round(time.Second)),
@@ -104,7 +97,7 @@ func judgeRunning(s report.Status) Verdict {
 
 // slotLost is false while a stream has no slot yet, or needs none any more.
 func slotLost(s report.Status) bool {
-	if s.Slot == nil || s.Phase == phasePreparing || s.Phase == phaseFinished {
+	if phase := position.Phase(s.Phase); s.Slot == nil || phase == position.Preparing || phase == position.Finished {
 		return false
 	}
 	return s.Slot.WALStatus == "lost" || s.Slot.WALStatus == "missing"

@@ -34,7 +34,8 @@ class Plot {
     this.figure.append($("#plot").content.cloneNode(true));
   }
 
-  add(value, format, note = "") {
+  // The plot is as tall as its peak, or as the limit if there is one.
+  add(value, format, note, limit = 0) {
     const now = Date.now();
     if (format !== this.format) this.points = []; // another unit
     this.format = format;
@@ -45,7 +46,7 @@ class Plot {
     const runs = [[]];
     for (const p of this.points) {
       if (p.value === null) runs.push([]);
-      else runs.at(-1).push([300 * (1 - (now - p.at) / span), 80 * (1 - p.value / (peak || 1))]);
+      else runs.at(-1).push([300 * (1 - (now - p.at) / span), 80 * (1 - p.value / (Math.max(peak, limit) || 1))]);
     }
     const path = (shape) => runs.filter((run) => run.length).map(shape).join("");
     $(".line", this.figure).setAttribute("d", path((run) => `M${run[0]}L${run.join("L")}`));
@@ -80,7 +81,7 @@ function showThroughput(process) {
   } else if (process && process.copy_done < process.copy_total) {
     plots.throughput.add(rate("copy_done"), byteRate, `copied ${bytes(process.copy_done)} of about ${bytes(process.copy_total)}`);
   } else {
-    plots.throughput.add(rate("changes"), changeRate, process ? `${count(process.changes)} changes in ${count(process.batches)} batches` : "");
+    plots.throughput.add(rate("changes"), changeRate, process ? `${count(process.changes)} changes in ${count(process.batches)} ${process.batches === 1 ? "batch" : "batches"}` : "");
   }
   previous = process && { ...process, at: now };
 }
@@ -89,7 +90,7 @@ function showWAL(slot) {
   let note = "";
   if (slot?.max_slot_wal_keep_size < 0) note = "held by the slot, with no limit";
   else if (slot?.safe_wal_size != null) note = `held; ${bytes(Math.max(slot.safe_wal_size, 0))} left of ${bytes(slot.max_slot_wal_keep_size)}`;
-  plots.wal.add(slot?.retained_bytes ?? null, bytes, note);
+  plots.wal.add(slot?.retained_bytes ?? null, bytes, note, slot?.max_slot_wal_keep_size);
 }
 
 function some(names) {
