@@ -80,6 +80,8 @@ type Stream struct {
 
 	// durable is the position that the slot may be moved to.
 	durable atomic.Uint64
+	// vouched is whether the gate has read up to the target's position, and found the same history.
+	vouched atomic.Bool
 	// received is the end of the last commit queued.
 	received atomic.Uint64
 	// warning is a fatal complaint that the server raised as a mere notice.
@@ -132,7 +134,8 @@ func (s *Stream) Take(ctx context.Context, into []Event, wait time.Duration) ([]
 // Acknowledge tells the source that it may discard WAL up to lsn.
 // The caller must have made lsn durable on the target: the source never sends it again.
 func (s *Stream) Acknowledge(lsn identity.LSN) {
-	if uint64(lsn) > s.durable.Load() {
+	// A slot moved sooner would take the evidence of a restored source with it.
+	if s.vouched.Load() && uint64(lsn) > s.durable.Load() {
 		s.durable.Store(uint64(lsn))
 	}
 }
@@ -200,6 +203,7 @@ func (s *Stream) publish(ctx context.Context) error {
 	if news == 0 {
 		return nil
 	}
+	s.vouched.Store(true)
 	s.received.Store(uint64(s.gate.last.End))
 	// A fresh commit goes to the target at once. Late ones are a backlog, which
 	// drains faster in large batches.
