@@ -31,6 +31,8 @@ const (
 	CodeStandbyAwaited      fault.Code = "standby_awaited"
 	CodePreparedTransaction fault.Code = "prepared_transaction"
 	CodeUnlogged            fault.Code = "unlogged_tables"
+	CodeNoEventTriggers     fault.Code = "no_event_triggers"
+	CodeUserCode            fault.Code = "user_code_runs"
 	CodeSetUnlogged         fault.Code = "set_unlogged_fails"
 )
 

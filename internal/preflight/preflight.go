@@ -28,8 +28,8 @@ type checker struct {
 
 	objects catalog.Catalog // the source's
 	tables  []catalog.Table
-	absent  []catalog.Table // those of tables that the target lacks
-	forced  []string        // the tables whose policies bind even their owner
+	absent  []catalog.Table      // those of tables that the target lacks
+	present map[catalog.Ref]bool // the others
 
 	findings []Finding
 }
@@ -37,7 +37,7 @@ type checker struct {
 // Run returns the findings, gravest first. An error means that a check could
 // not be made, never that one failed.
 func Run(ctx context.Context, in Input) ([]Finding, error) {
-	c := &checker{Input: in}
+	c := &checker{Input: in, present: map[catalog.Ref]bool{}}
 	steps := []func(context.Context) error{c.readServers, c.checkDistinct, c.checkServers, c.checkPowers}
 	if in.Mode != ExistingStream {
 		steps = append(steps, c.checkSourceTables, c.checkLargeObjects, c.checkWALCap, c.checkCapture, c.checkTargetTables, c.checkSchema)
@@ -99,4 +99,12 @@ func idents(tables []catalog.Table) []string {
 		names[i] = t.Ident()
 	}
 	return names
+}
+
+func oidsOf(tables []catalog.Table) []uint32 {
+	oids := make([]uint32, len(tables))
+	for i, t := range tables {
+		oids[i] = t.OID
+	}
+	return oids
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pgratchet/pgratchet/internal/capture"
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/pg"
@@ -73,7 +74,9 @@ func (list findings) mend(t *testing.T, source, target *pgtest.DB) {
 		}
 		db := source
 		_, sql, ok := strings.Cut(f.Fix, "on the source: ")
-		if !ok {
+		if f.Code == capture.CodeNotOwner {
+			sql, ok = f.Fix, true
+		} else if !ok {
 			db = target
 			_, sql, ok = strings.Cut(f.Fix, "on the target: ")
 		}
@@ -96,6 +99,9 @@ func TestASoundPairHasNoBlocker(t *testing.T) {
 		require.Empty(t, found.codes(Blocker))
 		require.Subset(t, found.codes(Warning), []fault.Code{CodeWALUncapped, CodeFsyncOff, CodeUnlogged, CodeSetUnlogged})
 		require.Subset(t, found.codes(Change), []fault.Code{CodeSourceSetUp, CodeTargetSetUp})
+		require.Contains(t, found.text(CodeReplicaIdentity), "keyless")
+		require.NotContains(t, found.text(CodeReplicaIdentity), "keyed")
+		require.Empty(t, found.text(CodeNoEventTriggers))
 		require.Equal(t, pair[1].Version < pair[0].Version, found.text(CodeTargetOlder) != "")
 
 		require.Equal(t, []fault.Code{CodeWALUncapped, CodeFsyncOff}, check(t, from.URL, to.URL, Input{Mode: ExistingStream}).codes(Warning))
@@ -140,6 +146,8 @@ func TestTheFixesMendThePrivileges(t *testing.T) {
 		CREATE TABLE guarded (id int PRIMARY KEY);
 		ALTER TABLE guarded ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 		GRANT SELECT ON guarded TO reader;
+		CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 2 * $1';
+		CREATE INDEX ON guarded (twice(id));
 		SELECT lo_from_bytea(0, 'x')`)
 	to.Exec(t, `CREATE ROLE "Mover" LOGIN; CREATE ROLE app; REVOKE TEMP ON DATABASE `+pg.Ident(to.Name)+` FROM PUBLIC`)
 	run := func(in Input) findings { return check(t, from.URLAs("Mover", ""), to.URLAs("Mover", ""), in) }
@@ -152,6 +160,10 @@ func TestTheFixesMendThePrivileges(t *testing.T) {
 	} {
 		require.Contains(t, found.text(CodePrivilege), fix)
 	}
+
+	require.Subset(t, found.codes(Warning), []fault.Code{CodeNoEventTriggers, CodeUserCode})
+	require.Equal(t, 1, strings.Count(found.text(capture.CodeNotOwner), "Fix:"))
+	require.Contains(t, found.text(capture.CodeNotOwner), "1 more")
 
 	found.mend(t, from, to)
 	found = run(Input{})

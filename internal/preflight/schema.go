@@ -37,13 +37,7 @@ func (c *checker) checkSchema(ctx context.Context) error {
 	}
 	c.report(Change, CodeTargetSetUp, "The target gets the rows of %d tables, of which %d are created, and a schema pgratchet for the state.", len(c.tables), len(c.absent)).
 		fix("pgratchet drop removes the state and keeps the data")
-	if len(c.absent) == 0 && len(c.tables) > 0 {
-		return nil // the schema is the user's own
-	}
-	if c.streams() && !c.target.BypassesRLS {
-		c.reportRowSecurity(c.target, c.forced) // the policies come with the schema
-	}
-	for _, check := range []func(context.Context) error{c.checkNamespaces, c.checkExtensions, c.checkRoles, c.checkTablespaces} {
+	for _, check := range []func(context.Context) error{c.checkNamespaces, c.checkExtensions, c.checkRoles, c.checkPolicies, c.checkTablespaces} {
 		if err := check(ctx); err != nil {
 			return err
 		}
@@ -51,11 +45,27 @@ func (c *checker) checkSchema(ctx context.Context) error {
 	return nil
 }
 
+// creates reports whether o is copied. A table that the user made is left as it is.
+func (c *checker) creates(o *catalog.Object) bool {
+	return !o.Unselected && !c.present[o.Ref] && !c.present[o.Parent]
+}
+
+// checkPolicies covers the policies that come with the schema and bind even a table's owner.
+func (c *checker) checkPolicies(ctx context.Context) error {
+	if !c.streams() || c.target.BypassesRLS {
+		return nil
+	}
+	forced, err := pg.Column[string](ctx, c.Source,
+		"SELECT oid::regclass::text FROM pg_class WHERE oid = ANY ($1) AND relrowsecurity AND relforcerowsecurity ORDER BY 1", oidsOf(c.absent))
+	c.reportRowSecurity(c.target, forced)
+	return err
+}
+
 // checkNamespaces covers the schemas that the target has already, such as public.
 func (c *checker) checkNamespaces(ctx context.Context) error {
 	used := map[string]bool{}
 	for _, o := range c.objects {
-		if !o.Unselected && o.Kind != catalog.KindSchema && o.Kind != catalog.KindExtension {
+		if c.creates(o) && o.Kind != catalog.KindSchema && o.Kind != catalog.KindExtension {
 			used[o.Schema] = true
 		}
 	}
@@ -115,7 +125,7 @@ func (c *checker) checkRoles(ctx context.Context) error {
 	t := c.target
 	var owners, named []string
 	for _, o := range c.objects {
-		if o.Unselected {
+		if !c.creates(o) {
 			continue
 		}
 		named = append(named, o.Roles...) // a policy names its roles even under NoOwner

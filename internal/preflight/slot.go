@@ -99,11 +99,7 @@ func (c *checker) checkWALCap(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	oids := make([]uint32, len(c.tables))
-	for i, t := range c.tables {
-		oids[i] = t.OID
-	}
-	size, err := pg.Value[int64](ctx, s.conn, sizeSQL, oids, len(c.Scope.Include)+len(c.Scope.Exclude) == 0)
+	size, err := pg.Value[int64](ctx, s.conn, sizeSQL, oidsOf(c.tables), len(c.Scope.Include)+len(c.Scope.Exclude) == 0)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,5 @@
 SELECT ARRAY(SELECT DISTINCT relnamespace::regnamespace::text FROM pg_class
              WHERE oid = ANY ($1) AND NOT has_schema_privilege(relnamespace, 'USAGE') ORDER BY 1),
        array_agg(name) FILTER (WHERE NOT has_table_privilege(oid, 'SELECT')),
-       array_agg(name) FILTER (WHERE relkind = 'r' AND row_security_active(oid)),
-       array_agg(name) FILTER (WHERE relkind = 'r' AND relrowsecurity AND relforcerowsecurity)
+       array_agg(name) FILTER (WHERE relkind = 'r' AND row_security_active(oid))
 FROM (SELECT *, oid::regclass::text AS name FROM pg_class WHERE oid = ANY ($1::oid[]) ORDER BY name) c

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
+
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/snapshot"
@@ -36,7 +38,7 @@ func (c *checker) checkSourceTables(ctx context.Context) (err error) {
 		}
 	}
 	var closed, unreadable, secured []string
-	if err := s.conn.QueryRow(ctx, sourceTablesSQL, oids).Scan(&closed, &unreadable, &secured, &c.forced); err != nil {
+	if err := s.conn.QueryRow(ctx, sourceTablesSQL, oids).Scan(&closed, &unreadable, &secured); err != nil {
 		return err
 	}
 	if len(closed) > 0 {
@@ -67,7 +69,7 @@ func (c *checker) reportRowSecurity(s *server, tables []string) {
 // checkLargeObjects opens one object for each combination of owner and grants.
 func (c *checker) checkLargeObjects(ctx context.Context) error {
 	s := c.source
-	if s == nil || !c.copies() || len(c.Scope.Include) > 0 {
+	if s == nil || !c.copies() {
 		return nil
 	}
 	samples, err := pg.Collect[struct {
@@ -113,7 +115,7 @@ func (c *checker) checkTargetTables(ctx context.Context) error {
 		return err
 	}
 
-	var barred, secured, lacking, readable []string
+	var barred, secured, lacking, rounding, readable []string
 	for i, table := range c.tables {
 		switch there := found[i]; {
 		case !there.Exists:
@@ -128,11 +130,22 @@ func (c *checker) checkTargetTables(ctx context.Context) error {
 		default:
 			readable = append(readable, "ONLY "+table.Ident())
 		}
+		c.present[catalog.Relation(table.OID)] = true
 		for _, column := range table.Columns {
 			if !column.Omitted && !column.Generated && !slices.Contains(found[i].Columns, column.Name) {
 				lacking = append(lacking, table.Ident()+" ADD "+pg.Ident(column.Name)+" "+column.Type)
 			}
 		}
+		if found[i].Writable {
+			fixes, err := c.rounding(ctx, table)
+			if err != nil {
+				return err
+			}
+			rounding = append(rounding, fixes...)
+		}
+	}
+	if len(rounding) > 0 {
+		c.findings = append(c.findings, Finding{Blocker, *snapshot.RefuseRounding(rounding)})
 	}
 	if len(barred) > 0 {
 		c.report(Blocker, CodePrivilege, "The role %s may not read and write these tables on the target: %s.", t.User, some(barred)).
@@ -151,6 +164,24 @@ func (c *checker) checkTargetTables(ctx context.Context) error {
 			fix("seed the target from a backup that has them, or leave them out with --exclude-table")
 	}
 	return nil
+}
+
+// rounding returns the statements that keep a table on the target from rounding values.
+func (c *checker) rounding(ctx context.Context, table catalog.Table) ([]string, error) {
+	t := snapshot.Table{Schema: table.Schema, Name: table.Name}
+	for _, column := range table.Columns {
+		if !column.Omitted && !column.Generated {
+			t.Columns = append(t.Columns, column.Name)
+		}
+	}
+	from, err := snapshot.Describe(ctx, c.Source, t)
+	if pg.State(err) == pgerrcode.InsufficientPrivilege { // reported with the source's tables
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	to, err := snapshot.Describe(ctx, c.Target, t)
+	return snapshot.Rounding(t, from, to), err
 }
 
 // checkEmpty takes tables as FROM and TRUNCATE do.
