@@ -26,6 +26,7 @@ var (
 func Dump(ctx context.Context, pgDump, url string) (Schema, error) {
 	cmd := exec.CommandContext(ctx, pgDump, "--schema-only", "--encoding=UTF8", "--exclude-schema=pgratchet",
 		"--no-publications", "--no-subscriptions", "--dbname", url)
+	cmd.Env = append(cmd.Environ(), "PGOPTIONS=-c quote_all_identifiers=off")
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
