@@ -59,6 +59,9 @@ func transfer(ctx context.Context, source, target *pgx.Conn, t Table, from Layou
 	if err != nil {
 		return 0, err
 	}
+	if fixes := Rounding(t, from, to); fixes != nil {
+		return 0, RefuseRounding(fixes)
+	}
 	format := "FORMAT text"
 	if t.Binary && !slices.ContainsFunc(t.Columns, func(name string) bool { return !from.Columns[name].SameType(to.Columns[name]) }) {
 		format = "FORMAT binary"

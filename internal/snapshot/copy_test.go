@@ -41,9 +41,9 @@ func TestCopyInPartsSeesOnlyTheSnapshot(t *testing.T) {
 }
 
 func TestCopyIntoAnotherShape(t *testing.T) {
-	f := setUp(t, "", "CREATE TABLE t (id int, n int, secret text); INSERT INTO t VALUES (1, 7, 's'), (2, 8, 's'), (3, 9, 's')")
-	// float4 would take the binary form of an int without complaint.
-	f.Target.Exec(t, `CREATE TABLE t (extra text DEFAULT 'x', n float4, id int DEFAULT 0) PARTITION BY HASH (id);
+	f := setUp(t, "", "CREATE TABLE t (id int, n float4, secret text); INSERT INTO t VALUES (1, 7, 's'), (2, 8, 's'), (3, 9, 's')")
+	// An int would take the binary form of a float4 without complaint.
+	f.Target.Exec(t, `CREATE TABLE t (extra text DEFAULT 'x', n int, id int DEFAULT 0) PARTITION BY HASH (id);
 		CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0); INSERT INTO t DEFAULT VALUES`)
 	table := f.table("t", "id", "n")
 	table.Where = "id = 1 OR id = 3"

@@ -25,7 +25,7 @@ func TestEvictAndFetchByKey(t *testing.T) {
 		{"duo", "duo", "(1,)", "(1,x)"},
 		{"char(3)", "char(5)", "ab ", "a"},
 		{"bit(2)", "bit(2)", "10", "11"},
-		{"numeric", "numeric(9,2)", "1.5", "2"},
+		{"numeric(5,1)", "numeric(9,2)", "1.5", "2"},
 		{"bool", "text", "t", "f"},
 		{"date", "timestamp", "2020-01-02", "infinity"},
 	} {

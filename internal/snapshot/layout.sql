@@ -14,6 +14,7 @@ WITH t AS MATERIALIZED (
     WHERE n.nspname = $1 AND c.relname = $2 AND c.relkind IN ('r', 'p')
 )
 SELECT t.*, coalesce(a.attname, ''), coalesce(a.attnum, 0::int2), coalesce(base.type, 0), coalesce(base.modifier, 0),
+       coalesce((SELECT typelem FROM pg_type WHERE oid = base.type AND typcategory = 'A'), base.type, 0),
        coalesce(format_type(base.type, CASE
            WHEN base.type <> ALL ('{varchar,bpchar,bit,varbit,varchar[],bit[],varbit[]}'::regtype[]::oid[])
            THEN base.modifier ELSE -1 END), '')

@@ -66,6 +66,8 @@ type Column struct {
 	Num      int16
 	Type     uint32
 	Modifier int32
+	// Element is Type, or the type of its elements if it is an array.
+	Element uint32
 	// Cast is the type as SQL, less any modifier that would cut a value short.
 	Cast string
 }
@@ -91,7 +93,7 @@ func Describe(ctx context.Context, conn *pgx.Conn, t Table) (Layout, error) {
 		c           Column
 	)
 	rows, _ := conn.Query(ctx, layoutSQL, t.Schema, t.Name) // the error comes back through rows
-	_, err := pgx.ForEachRow(rows, []any{&l.OID, &partitioned, &l.current, &l.freezable, &name, &c.Num, &c.Type, &c.Modifier, &c.Cast}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&l.OID, &partitioned, &l.current, &l.freezable, &name, &c.Num, &c.Type, &c.Modifier, &c.Element, &c.Cast}, func() error {
 		if name != "" {
 			l.Columns[name] = c
 		}

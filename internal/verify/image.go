@@ -71,7 +71,7 @@ func images(name string, from, to snapshot.Column) (source, target string) {
 		source = image(value+"::int8", pgtype.Int8OID)
 	case to.Type == pgtype.BPCharOID: // the padding is the target's own
 		source = image(text(value)+"::bpchar::text", pgtype.TextOID)
-	case to.Type >= firstUserOID: // the source may not have this type
+	case to.Type >= firstUserOID, to.Rounds(from): // the source may not have this type, or a cast would hide a loss
 		source = image(text(value), pgtype.TextOID)
 	default:
 		return image(text(value)+"::"+to.Cast, to.Type), image(value, to.Type)
