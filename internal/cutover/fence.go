@@ -18,6 +18,8 @@ import (
 // CodeFenceTimeout refuses a cutover that open transactions hold up.
 const CodeFenceTimeout fault.Code = "fence_timeout"
 
+const timeoutFix = "let them finish, or end them with pg_terminate_backend, COMMIT PREPARED or ROLLBACK PREPARED; then run the cutover again"
+
 // A Fence stops writes to one database. Its methods take a connection to that
 // database that is not in a transaction.
 type Fence struct {
@@ -25,6 +27,8 @@ type Fence struct {
 	// Tables are quoted names. A statement fires only the triggers of the table
 	// that it names, so they must include parents as well as their children.
 	Tables []string
+	// Patience bounds how long Prepare and Remove wait for the lock on one table. Zero is for ever.
+	Patience time.Duration
 }
 
 // A State is how a fence stands.
@@ -129,7 +133,7 @@ func (f Fence) Raise(ctx context.Context, conn *pgx.Conn, timeout time.Duration)
 		err = context.Cause(ctx)
 	default:
 		err = fault.Refuse(CodeFenceTimeout, "After %s these transactions still had writes open on the source: %s. The fence is lifted, and nothing has changed.", timeout, describe(blockers)).
-			WithFix("let them finish, or end them with pg_terminate_backend, COMMIT PREPARED or ROLLBACK PREPARED; then run the cutover again")
+			WithFix(timeoutFix)
 	}
 	if stuck := f.set(steady, conn, open); stuck != nil {
 		return fmt.Errorf("the fence may still be up, so run pgratchet cutover --abort: %w", stuck)
@@ -172,7 +176,7 @@ var writersSQL string
 // outwait waits for the present writers. Later ones do not count: a client that
 // keeps retrying holds its lock for a moment each time it is turned away.
 func (f Fence) outwait(ctx context.Context, conn *pgx.Conn, giveUp <-chan struct{}) ([]writer, error) {
-	left, err := pg.Collect[writer](ctx, conn, writersSQL, pgx.QueryExecModeCacheStatement, f.name())
+	left, err := pg.Collect[writer](ctx, conn, writersSQL, pgx.QueryExecModeCacheStatement, f.name(), false)
 	for err == nil && len(left) > 0 {
 		select {
 		case <-giveUp:
@@ -183,7 +187,7 @@ func (f Fence) outwait(ctx context.Context, conn *pgx.Conn, giveUp <-chan struct
 		for _, w := range left {
 			awaited[w.ID] = true
 		}
-		left, err = pg.Collect[writer](ctx, conn, writersSQL, pgx.QueryExecModeCacheStatement, f.name())
+		left, err = pg.Collect[writer](ctx, conn, writersSQL, pgx.QueryExecModeCacheStatement, f.name(), false)
 		left = slices.DeleteFunc(left, func(w writer) bool { return !w.Prepared && !awaited[w.ID] })
 	}
 	return nil, err

@@ -1,12 +1,14 @@
 package cutover
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -49,7 +51,7 @@ func (f Fence) install(ctx context.Context, conn *pgx.Conn) error {
 	if err != nil {
 		return err
 	}
-	return alterEach(ctx, conn, statements)
+	return f.alterEach(ctx, conn, statements)
 }
 
 func (f Fence) createObjects(ctx context.Context, conn *pgx.Conn) error {
@@ -119,7 +121,7 @@ func (f Fence) drop(ctx context.Context, conn *pgx.Conn) error {
 	if err != nil {
 		return err
 	}
-	if err := alterEach(ctx, conn, statements); err != nil {
+	if err := f.alterEach(ctx, conn, statements); err != nil {
 		return err
 	}
 	return alter(ctx, conn, func() error {
@@ -148,15 +150,28 @@ func alter(ctx context.Context, conn *pgx.Conn, fn func() error) error {
 // alterEach gives each statement a transaction, so that no table stays locked
 // while we wait for another. None waits for the disk: the next commit that does
 // makes them all durable.
-func alterEach(ctx context.Context, conn *pgx.Conn, statements []string) error {
+func (f Fence) alterEach(ctx context.Context, conn *pgx.Conn, statements []string) error {
 	for _, statement := range statements {
+		began, attempts := time.Now(), 0
 		if err := alter(ctx, conn, func() error {
+			if attempts++; attempts > 1 && f.Patience > 0 && time.Since(began) > f.Patience {
+				return f.errLocked(ctx, conn)
+			}
 			return try(ctx, conn, "SET LOCAL synchronous_commit = off;"+statement, pgerrcode.UndefinedTable)
 		}); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (f Fence) errLocked(ctx context.Context, conn *pgx.Conn) error {
+	writers, err := pg.Collect[writer](ctx, conn, writersSQL, f.name(), true)
+	if err != nil {
+		return err
+	}
+	return fault.Refuse(CodeFenceTimeout, "After %s a table on the source was still locked, perhaps by %s. The source takes writes as before.",
+		f.Patience, cmp.Or(describe(writers), "a vacuum or a long query")).WithFix(timeoutFix)
 }
 
 // try runs sql in the open transaction, and takes failure with one of these SQLSTATEs for success.

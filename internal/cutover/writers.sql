@@ -1,5 +1,5 @@
--- The open transactions that may have written behind fence $1, each with words for
--- an operator. Their queries are left out, since those may hold secrets.
+-- The open transactions that may have written behind fence $1, or if $2 is true to any
+-- table, each with words for an operator. Their queries are left out, since those may hold secrets.
 WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted AND pid IS DISTINCT FROM pg_backend_pid()),
 writers AS (
     SELECT DISTINCT virtualtransaction, pid
@@ -8,7 +8,7 @@ writers AS (
       AND (locktype = 'advisory' AND (classid, objid, objsubid) = (hashtext($1)::oid, 0, 2)
            OR locktype = 'relation'
               AND mode IN ('RowExclusiveLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
-              AND (SELECT true FROM pg_trigger WHERE tgrelid = relation AND tgname = $1::name))
+              AND ($2 OR (SELECT true FROM pg_trigger WHERE tgrelid = relation AND tgname = $1::name)))
 )
 SELECT virtualtransaction, pid IS NULL, coalesce(
     (SELECT format('process %s (role %s, application %L)', a.pid, a.usename, a.application_name)
