@@ -109,7 +109,7 @@ WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
    WHERE part.oid <> 0)
  SELECT bool_and((
    SELECT typsend <> 0 AND typreceive <> 0
-          AND (typtype <> 'b' OR typinput = 'array_in'::regproc OR oid < 16384 AND typname !~ '^(reg|xml$|aclitem$)')
+          AND (typtype <> 'b' OR typinput = 'array_in'::regproc OR oid < 16384 AND typname !~ '^(reg.*|xml|aclitem|tsquery|int2vector|oidvector)$')
    FROM pg_type WHERE oid = inside.oid))
  FROM inside)
 {{end}}
