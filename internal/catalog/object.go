@@ -97,8 +97,9 @@ type ConstraintFacts struct {
 
 // A Prop is a setting, as the ends of two ALTER statements.
 type Prop struct {
-	Do   string
-	Undo string `json:",omitempty"`
+	Do    string
+	Undo  string `json:",omitempty"`
+	Order int    `json:",omitempty"` // among an object's options
 }
 
 // A Grant is the privileges that one role holds on an object or a column.
@@ -198,9 +199,9 @@ type Event struct {
 	Objects  []*Object
 	Partial  bool
 	Dropped  []*Object // key, schema and name only
-	// Rewritten are the tables whose rows changed with no row events, and Filled
-	// those that held rows when they were published.
-	Rewritten, Filled []uint32
+	// Rewritten are the tables whose rows changed with no row events, and Empty
+	// those that the command published while they held none.
+	Rewritten, Empty []uint32
 	// Failure is the error that kept the trigger from describing the command.
 	Failure string
 }

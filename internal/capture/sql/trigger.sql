@@ -15,7 +15,8 @@ END
 {{/* Sets classes and oids to the objects that the command named. */}}
 {{define "subjects"}}
 IF TG_EVENT = 'sql_drop' THEN
-  SELECT jsonb_agg(jsonb_build_object('class', classid::int8, 'oid', objid::int8, 'schema', schema_name, 'name', object_name)),
+  SELECT jsonb_agg(jsonb_build_object('class', classid::int8, 'oid', objid::int8, 'kind', upper(object_type),
+                                      'schema', schema_name, 'name', object_name)),
          array_agg(objid) FILTER (WHERE object_type = 'table'), bool_or(object_type = 'index')
   INTO dropped, dropped_tables, dropped_index
   FROM pg_event_trigger_dropped_objects()
@@ -135,7 +136,7 @@ DECLARE
   -- Anyone may set this, and gains only that their own grants are not followed.
   last_command CONSTANT int8 := coalesce(substring(current_setting('pgratchet.command_{{.StreamID}}', true), '^[0-9]{1,10}$'), '0');
   classes oid[]; oids oid[];
-  relations oid[] := '{}'; types oid[] := '{}'; tables oid[] := '{}'; filled int8[];
+  relations oid[] := '{}'; types oid[] := '{}'; tables oid[] := '{}'; empty int8[];
   dropped jsonb; dropped_tables oid[]; dropped_index boolean;
   granted_on text; one oid; report jsonb;
 BEGIN
@@ -165,13 +166,13 @@ BEGIN
         FROM pg_class WHERE oid = relid);
     END IF;
     FOREACH one IN ARRAY tables LOOP
-      IF {{.Function "publish"}}(scope, one) AND pg_relation_size(one) > 0 THEN
-        filled := filled || one::int8;
+      IF {{.Function "publish"}}(scope, one) AND pg_relation_size(one) = 0 THEN
+        empty := empty || one::int8;
       END IF;
     END LOOP;
 
     SELECT jsonb_build_object(
-      'tag', TG_TAG, 'partial', partial, 'dropped', dropped, 'filled', filled,
+      'tag', TG_TAG, 'partial', partial, 'dropped', dropped, 'empty', empty,
       'xid', pg_current_xact_id()::text::numeric, 'snapshot', pg_current_snapshot()::text,
       'subjects', (SELECT jsonb_agg({{template "ref" (list "s.class" "s.objid")}}) FROM unnest(classes, oids) s (class, objid)),
       'objects', (SELECT jsonb_agg(object) FROM ({{template "affected"}}) a (class, list),

@@ -57,8 +57,8 @@ EXISTS (SELECT FROM pg_depend e
 {{/* A property for each entry of an array of options, whose names get a prefix. */}}
 {{define "options"}}
 coalesce((SELECT jsonb_object_agg('option ' || n, jsonb_build_object(
-                   'do', format('SET (%s = %L)', n, option_value), 'undo', format('RESET (%s)', n)))
-          FROM pg_options_to_table({{index . 0}}), concat('{{index . 1}}', quote_ident(option_name)) n), '{}')
+                   'do', format('SET (%s = %L)', n, option_value), 'undo', format('RESET (%s)', n), 'order', ordinality))
+          FROM pg_options_to_table({{index . 0}}) WITH ORDINALITY, concat('{{index . 1}}', quote_ident(option_name)) n), '{}')
 {{end}}
 
 {{define "tablespace"}}

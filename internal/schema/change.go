@@ -1,0 +1,259 @@
+package schema
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgratchet/pgratchet/internal/catalog"
+	"github.com/pgratchet/pgratchet/internal/pg"
+)
+
+// A change is one call's work on the target.
+type change struct {
+	*Follower
+	conn  *pgx.Conn
+	state State
+	major int // the target's
+
+	recopy map[uint32]bool
+	commit bool
+	// remute says that a trigger or a rule may have been enabled.
+	remute bool
+	// failed is told of each step that could not be done, and may end the change.
+	failed func(step, error) error
+}
+
+func (f *Follower) begin(conn *pgx.Conn, state State) *change {
+	c := &change{Follower: f, conn: conn, state: state, major: pg.Major(conn.PgConn()), recopy: map[uint32]bool{}}
+	c.failed = c.report
+	return c
+}
+
+// report refuses to go on without a vital step, and logs the loss of any other.
+func (c *change) report(s step, err error) error {
+	if s.vital {
+		return refuse(s.object, "%v", err).Because(err)
+	}
+	c.Log.Warn().Err(err).Str("object", c.objects.Label(s.object)).Msg("a schema change was not followed")
+	return nil
+}
+
+// follow drops gone from the target, and brings described to it.
+func (c *change) follow(ctx context.Context, gone []*catalog.Object, described catalog.Catalog) error {
+	if err := c.drop(ctx, gone); err != nil {
+		return err
+	}
+	var changed []*catalog.Object
+	for _, o := range described {
+		// A drop may cascade further on the target than it did on the source.
+		if old := c.objects[o.Ref]; old == nil || len(gone) > 0 || encode(old) != encode(o) {
+			changed = append(changed, o)
+		}
+	}
+	sortForCreation(changed, c.objects, described)
+	if err := c.rename(ctx, changed); err != nil {
+		return err
+	}
+	olds := catalog.Catalog{}
+	for _, o := range changed {
+		if old := c.objects[o.Ref]; old != nil && !old.Unselected {
+			olds[o.Ref] = old
+		}
+		c.put(o)
+	}
+	return c.converge(ctx, changed, olds)
+}
+
+// converge makes the target's objects, which olds describes, into the stored ones.
+func (c *change) converge(ctx context.Context, objects []*catalog.Object, olds catalog.Catalog) error {
+	if err := pg.Exec(ctx, c.conn, "SET LOCAL check_function_bodies = off"); err != nil {
+		return err
+	}
+	p := plan{change: c}
+	for _, o := range objects {
+		if o.Unselected {
+			continue
+		}
+		present, err := c.exists(ctx, o)
+		if err != nil {
+			return err
+		}
+		p.object(olds[o.Ref], o, present)
+	}
+	created, err := EnsureRoles(ctx, c.conn, p.roles)
+	if err != nil && !isRejection(err) {
+		return err
+	}
+	if err != nil {
+		c.Log.Warn().Err(err).Msg("a role could not be created")
+	}
+	if len(created) > 0 {
+		c.Log.Info().Strs("roles", created).Msg("created roles without login")
+	}
+	slices.SortStableFunc(p.steps, func(a, b step) int { return cmp.Compare(a.phase, b.phase) })
+	return c.run(ctx, p.steps)
+}
+
+// finish stores the change and works out its effect. Empty lists the new tables
+// that are known to have had no rows.
+func (c *change) finish(ctx context.Context, empty []uint32) (Effect, error) {
+	effect := Effect{Commit: c.commit}
+	for ref, was := range c.unsaved {
+		switch now := c.objects[ref]; {
+		case !now.HoldsRows():
+			if was.HoldsRows() {
+				effect.Dropped = append(effect.Dropped, ref.OID)
+			}
+		case c.recopy[ref.OID]:
+		case !was.HoldsRows() && slices.Contains(empty, ref.OID):
+			effect.Added = append(effect.Added, ref.OID)
+		case !was.HoldsRows() || was.Membership != now.Membership:
+			c.recopy[ref.OID] = true
+		case encode(was) != encode(now):
+			effect.Changed = append(effect.Changed, ref.OID)
+		}
+	}
+	for oid := range c.recopy {
+		if c.objects[catalog.Relation(oid)].HoldsRows() {
+			effect.Recopy = append(effect.Recopy, oid)
+		}
+	}
+	for _, oids := range [][]uint32{effect.Added, effect.Recopy, effect.Dropped, effect.Changed} {
+		slices.Sort(oids)
+	}
+	if c.remute {
+		if err := c.muteTriggers(ctx, c.conn, slices.Collect(maps.Keys(c.unsaved))); err != nil {
+			return Effect{}, err
+		}
+	}
+	return effect, c.flush(ctx, c.conn)
+}
+
+var creationOrder = []catalog.Kind{
+	catalog.KindSchema, catalog.KindExtension, catalog.KindCollation, catalog.KindType, catalog.KindDomain,
+	catalog.KindFunction, catalog.KindProcedure, catalog.KindAggregate, catalog.KindTable, catalog.KindSequence,
+	catalog.KindView, catalog.KindMatView, catalog.KindIndex, catalog.KindConstraint, catalog.KindStatistics,
+	catalog.KindTrigger, catalog.KindRule, catalog.KindPolicy,
+}
+
+// sortForCreation orders objects by kind, and parent tables before their heirs.
+func sortForCreation(objects []*catalog.Object, stored, described catalog.Catalog) {
+	find := func(ref catalog.Ref) *catalog.Object { return cmp.Or(described[ref], stored[ref]) }
+	var depth func(o *catalog.Object) int
+	depth = func(o *catalog.Object) (d int) {
+		if o == nil {
+			return 0
+		}
+		if o.IsPart() {
+			return depth(find(o.Parent))
+		}
+		for _, parent := range o.Inherits {
+			d = max(d, 1+depth(find(catalog.Relation(parent))))
+		}
+		return d
+	}
+	slices.SortFunc(objects, func(a, b *catalog.Object) int {
+		return cmp.Or(cmp.Compare(slices.Index(creationOrder, a.Kind), slices.Index(creationOrder, b.Kind)),
+			cmp.Compare(depth(a), depth(b)), cmp.Compare(a.OID, b.OID))
+	})
+}
+
+func (c *change) drop(ctx context.Context, gone []*catalog.Object) error {
+	sortForCreation(gone, c.objects, nil)
+	going := refSet{}
+	for _, o := range gone {
+		going[o.Ref] = true
+	}
+	var steps []step
+	for _, o := range slices.Backward(gone) {
+		if !o.Unselected && !o.Inherited && !o.IsIdentity && (!o.IsPart() || !going[o.Parent]) {
+			steps = append(steps, step{object: o, vital: o.Kind == catalog.KindTable, sql: c.dropSQL(o)})
+		}
+	}
+	if err := c.run(ctx, steps); err != nil {
+		return err
+	}
+	for _, o := range gone {
+		c.remove(o.Ref)
+	}
+	return nil
+}
+
+func (c *change) dropSQL(o *catalog.Object) string {
+	switch o.Kind {
+	case catalog.KindSchema: // no CASCADE: the target may keep tables of its own there
+		return "DROP SCHEMA IF EXISTS " + c.objects.Ident(o)
+	case catalog.KindConstraint:
+		return c.alter(c.objects[o.Parent]) + "DROP CONSTRAINT IF EXISTS " + pg.Ident(o.Name) + " CASCADE"
+	}
+	return fmt.Sprintf("DROP %s IF EXISTS %s CASCADE", o.Kind, c.objects.Ident(o))
+}
+
+// alter starts an ALTER statement that reaches a table's heirs too.
+func (c *change) alter(o *catalog.Object) string {
+	return fmt.Sprintf("ALTER %s %s ", o.Kind, c.objects.Ident(o))
+}
+
+// alterOnly starts an ALTER statement that does not.
+func (c *change) alterOnly(o *catalog.Object) string {
+	if o.Kind == catalog.KindTable {
+		return "ALTER TABLE ONLY " + c.objects.Ident(o) + " "
+	}
+	return c.alter(o)
+}
+
+// rename gives the target's objects their new names and schemas.
+func (c *change) rename(ctx context.Context, objects []*catalog.Object) error {
+	var steps []step
+	for _, o := range objects {
+		if old := c.objects[o.Ref]; old != nil && !old.Unselected && (old.Name != o.Name || old.Schema != o.Schema) {
+			steps = append(steps, step{object: o, vital: o.Kind == catalog.KindTable, do: func() error { return c.move(ctx, o) }})
+		}
+	}
+	return c.run(ctx, steps)
+}
+
+func (c *change) move(ctx context.Context, o *catalog.Object) error {
+	old := c.objects[o.Ref] // an earlier rename may have moved it
+	moved := *old
+	var script []string
+	if old.Schema != o.Schema && o.Kind != catalog.KindSchema && !o.NamedInParent() && o.Kind != catalog.KindIndex {
+		script = append(script, c.alter(old)+"SET SCHEMA "+pg.Ident(o.Schema))
+		moved.Schema = o.Schema
+	}
+	if old.Name != o.Name && o.Kind == catalog.KindConstraint {
+		script = append(script, c.alter(c.objects[o.Parent])+"RENAME CONSTRAINT "+pg.Ident(old.Name)+" TO "+pg.Ident(o.Name))
+	} else if old.Name != o.Name {
+		script = append(script, c.alter(&moved)+"RENAME TO "+pg.Ident(o.Name))
+	}
+	// It is absent if it waits to be created, or was renamed with its parent's.
+	present, err := c.exists(ctx, old)
+	if err == nil && present {
+		err = pg.Exec(ctx, c.conn, strings.Join(script, "; "))
+	}
+	if err != nil {
+		return err
+	}
+
+	c.edit(old, func(e *catalog.Object) { e.Schema, e.Name = o.Schema, o.Name })
+	relocate := func(e *catalog.Object) { e.Schema = o.Schema }
+	for ref := range maps.Clone(c.parts[o.Ref]) {
+		if part := c.objects[ref]; part.Kind != catalog.KindStatistics && part.Schema != o.Schema {
+			c.edit(part, relocate)
+		}
+	}
+	if o.Kind == catalog.KindSchema {
+		for _, member := range c.objects {
+			if member.Schema == old.Name {
+				c.edit(member, relocate)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package schema
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgratchet/pgratchet/internal/catalog"
+	"github.com/pgratchet/pgratchet/internal/pg"
+)
+
+// postpone leaves a foreign key, or a materialized view's rows, to Settle.
+func (f *Follower) postpone(o *catalog.Object) {
+	f.put(o)
+	f.deferred[o.Ref] = true
+}
+
+// Unsettled reports whether Settle may have work to do.
+func (f *Follower) Unsettled() bool { return len(f.deferred) > 0 || !f.checksSettled }
+
+// Settle does what had to wait until no table was being copied.
+func (f *Follower) Settle(ctx context.Context, conn *pgx.Conn) error {
+	if !f.checksSettled {
+		checks, err := f.checks(ctx, conn, f.refs())
+		if err != nil {
+			return err
+		}
+		if err := f.toggle(ctx, conn, checks, func(k check) bool { return k.Muted && !k.Impure }); err != nil {
+			return err
+		}
+		f.checksSettled = true
+	}
+	if len(f.deferred) == 0 {
+		return nil
+	}
+
+	var keys, views []*catalog.Object
+	for ref := range f.deferred {
+		o := f.objects[ref]
+		if f.put(o); o.Kind == catalog.KindMatView {
+			views = append(views, o)
+		} else {
+			keys = append(keys, o)
+		}
+	}
+	clear(f.deferred)
+	c := f.begin(conn, State{})
+	if err := c.converge(ctx, keys, nil); err != nil {
+		return err
+	}
+	var steps []step
+	for _, view := range inRefreshOrder(f.objects, views) {
+		steps = append(steps, step{object: view, sql: refreshSQL(f.objects, view)})
+	}
+	if err := c.run(ctx, steps); err != nil {
+		return err
+	}
+	return f.flush(ctx, conn)
+}
+
+// RefreshViews fills the materialized views that are populated on the source.
+func RefreshViews(ctx context.Context, conn *pgx.Conn, c catalog.Catalog) error {
+	views := slices.DeleteFunc(slices.Collect(maps.Values(c)), func(o *catalog.Object) bool { return !o.Populated || o.Unselected })
+	for _, view := range inRefreshOrder(c, views) {
+		if err := pg.Exec(ctx, conn, refreshSQL(c, view)); err != nil {
+			return fmt.Errorf("refresh %s: %w", c.Label(view), err)
+		}
+	}
+	return nil
+}
+
+// refreshSQL runs the view's query, as its owner, under the settings that an
+// application's functions expect.
+func refreshSQL(c catalog.Catalog, view *catalog.Object) string {
+	if !view.Populated {
+		return "REFRESH MATERIALIZED VIEW " + c.Ident(view) + " WITH NO DATA"
+	}
+	return `SET LOCAL search_path = "$user", public; SET LOCAL row_security = on; REFRESH MATERIALIZED VIEW ` + c.Ident(view) +
+		"; SET LOCAL search_path = pg_catalog; SET LOCAL row_security = off"
+}
+
+// inRefreshOrder puts each of views after those that it reads.
+func inRefreshOrder(c catalog.Catalog, views []*catalog.Object) []*catalog.Object {
+	slices.SortFunc(views, func(a, b *catalog.Object) int { return cmp.Compare(a.OID, b.OID) })
+	wanted, seen := refSet{}, refSet{}
+	for _, view := range views {
+		wanted[view.Ref] = true
+	}
+	var ordered []*catalog.Object
+	var visit func(o *catalog.Object)
+	visit = func(o *catalog.Object) {
+		if o == nil || seen[o.Ref] {
+			return
+		}
+		seen[o.Ref] = true
+		for _, need := range o.Needs {
+			visit(c[need.Ref])
+		}
+		if wanted[o.Ref] {
+			ordered = append(ordered, o)
+		}
+	}
+	for _, view := range views {
+		visit(view)
+	}
+	return ordered
+}
