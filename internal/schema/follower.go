@@ -20,6 +20,9 @@ import (
 //go:embed tables.sql
 var Tables string
 
+// TableNames returns the names of the tables that Tables creates.
+func TableNames() []string { return []string{"schema_object", "muted_code"} }
+
 // Options say how to follow.
 type Options struct {
 	// NoOwner leaves out owners and grants.

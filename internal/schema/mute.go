@@ -70,8 +70,8 @@ func (f *Follower) MuteUnvalidated(ctx context.Context, conn *pgx.Conn, oid uint
 
 // Muted returns the triggers and rules that Mute disabled, as catalog.Compare
 // names them. A muted check is described as it was, so it makes no difference.
-func (f *Follower) Muted(ctx context.Context, conn *pgx.Conn) ([]string, error) {
-	codes, err := query(ctx, conn, "recorded_code", pgx.RowToStructByPos[code], f.streamID)
+func Muted(ctx context.Context, conn *pgx.Conn, streamID string) ([]string, error) {
+	codes, err := query(ctx, conn, "recorded_code", pgx.RowToStructByPos[code], streamID)
 	labels := make([]string, len(codes))
 	for i, k := range codes {
 		table := &catalog.Object{Ref: catalog.Relation(1), Kind: catalog.KindTable, Schema: k.Schema, Name: k.Table}
