@@ -197,4 +197,8 @@ type Drop struct {
 	// ID is empty if there was no such stream.
 	ID          string `json:"id"`
 	FenceLifted bool   `json:"fence_lifted"`
+	// OppositeKept is whether the way back stays: the opposite stream, and the fence on its target.
+	OppositeKept bool `json:"opposite_kept"`
+	// Unfinished is whether the first copy was under way, so that the target's tables lack rows and indexes.
+	Unfinished bool `json:"unfinished"`
 }

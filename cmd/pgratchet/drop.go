@@ -36,10 +36,13 @@ func dropPlan(o pgratchet.DropOptions) report.Plan {
 	if o.Only != "target" {
 		plan.Steps = append(plan.Steps,
 			"Remove the slot, the publication and the helper objects from the source, and restore its replica identities.",
-			"Lift the fence, if a cutover left one: the source then takes writes again.")
+			"Lift the fence, if a cutover left one: the old primary then takes writes again.")
 	}
 	if o.Only != "source" {
 		plan.Steps = append(plan.Steps, "Remove the stored position from the target.")
+	}
+	if o.Only == "" {
+		plan.Steps = append(plan.Steps, "But if an opposite stream runs into the source, keep that and the fence.")
 	}
 	plan.Steps = append(plan.Steps, "Keep the data. The stream cannot be resumed.")
 	return plan
@@ -53,5 +56,12 @@ func renderDrop(t *text, result report.Drop, o pgratchet.DropOptions) {
 	}
 	if result.FenceLifted {
 		t.line("Its fence is lifted: the old primary takes writes again.")
+	}
+	if result.OppositeKept {
+		t.line("The opposite stream stays as the way back, and the old primary stays fenced.")
+		t.line("To give that up, run pgratchet drop with --source and --target swapped.")
+	}
+	if result.Unfinished {
+		t.line("The copy had not finished: the target's tables lack rows and indexes. Start again only in an empty database.")
 	}
 }

@@ -104,7 +104,12 @@ func (s *session) adopt(ctx context.Context) error {
 	next := positionAt(s.pos.Epoch, max(from, slot.Confirmed))
 	s.stream.Phase, s.stream.Settings.Adopted = position.Streaming, &position.Adoption{Publications: publications, Until: v.LSN}
 	err = s.targets.With(ctx, "schema", func(ctx context.Context, conn *pgx.Conn) error {
-		return durably(ctx, conn, func() error { return seed(ctx, conn, s.stream, s.pos, next, live, position.TableReady) })
+		return durably(ctx, conn, func() error {
+			if err := inheritLargeObjects(ctx, conn, s.stream.ID); err != nil {
+				return err
+			}
+			return seed(ctx, conn, s.stream, s.pos, next, live, position.TableReady)
+		})
 	})
 	s.pos = next
 	s.log.Warn().Str("slot", s.options.FromSlot).Stringer("lsn", from).

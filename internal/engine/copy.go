@@ -5,6 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/lease"
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/preflight"
@@ -17,10 +18,12 @@ import (
 // Copy makes one consistent copy. It is a first copy under a stream that no
 // other command can name and that has no slot, so its state lasts only as long as it does.
 func (r *Runner) Copy(ctx context.Context) (report.Sync, error) {
-	r.cfg.Name += " (copy)"
-	r.lease = lease.For(r.cfg.Name)
+	r.takeCopysName()
 	err := r.run(ctx, needs{turn: patientTurn, noSlot: true}, func(ctx context.Context, s *session) error {
 		resumed := s.stream != nil && s.stream.Phase == position.Copying
+		if resumed && (!s.options.Spec.Equal(s.stream.Settings.Selection.Spec) || s.options.NoOwner != s.stream.Settings.NoOwner) {
+			return errCopyUnfinished()
+		}
 		var err error
 		if s.stream != nil {
 			err = s.onTargetDurably(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
@@ -41,6 +44,33 @@ func (r *Runner) Copy(ctx context.Context) (report.Sync, error) {
 	})
 	r.result.AppliedLSN = 0
 	return r.result, err
+}
+
+// CopyUnfinished refuses to build on what an interrupted copy left.
+const CopyUnfinished fault.Code = "copy_unfinished"
+
+// copySuffix makes the name of a copy's stream, which no user can give.
+const copySuffix = " (copy)"
+
+func (r *Runner) takeCopysName() {
+	r.cfg.Name += copySuffix
+	r.lease = lease.For(r.cfg.Name)
+}
+
+func errCopyUnfinished() error {
+	return fault.Refuse(CopyUnfinished, "The target holds a copy that did not finish, so its tables lack rows and indexes.").
+		WithFix("run pgratchet copy again with the options that it had, or start anew in an empty database")
+}
+
+// refuseUnfinishedCopy keeps a new stream from taking half-made tables for the user's own.
+func (s *session) refuseUnfinishedCopy(ctx context.Context) error {
+	return s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		left, err := position.Find(ctx, conn, s.cfg.Name+copySuffix)
+		if err == nil && left != nil && left.Phase == position.Copying {
+			return errCopyUnfinished()
+		}
+		return err
+	})
 }
 
 func (s *session) copyOnce(ctx context.Context, resumed bool) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/pgratchet/pgratchet/internal/cutover"
 	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/pg"
-	"github.com/pgratchet/pgratchet/internal/snapshot"
 	"github.com/pgratchet/pgratchet/internal/walbudget"
 	"github.com/pgratchet/pgratchet/position"
 	"github.com/pgratchet/pgratchet/report"
@@ -27,10 +25,6 @@ type CutoverOptions struct {
 	MaxLag       int64
 	Confirm      func(report.Plan) bool
 }
-
-// sequenceHeadroom is how many values a sequence skips. The fence cannot stop
-// nextval, so the source may hand out a few more.
-const sequenceHeadroom = 1000
 
 // Cutover makes the target the primary.
 //
@@ -75,7 +69,10 @@ func (s *session) planCutover(ctx context.Context, o CutoverOptions) (plan repor
 		return plan, s.errNoStream()
 	case s.stream.Phase == position.Finished:
 		plan.Steps = []string{"Nothing is left but to tidy up: the cutover has finished."}
-		return plan, s.stream.Pin.SameDatabase(s.pin)
+		if err := s.stream.Pin.SameDatabase(s.pin); err != nil {
+			return plan, err
+		}
+		return plan, s.refuseGoneBack(ctx)
 	}
 	plan.Steps = []string{
 		fmt.Sprintf("Fence the writes of database %s on %s, waiting up to %s for open transactions.", pg.Ident(s.pin.Database), s.sourceHost, o.FenceTimeout),
@@ -86,7 +83,7 @@ func (s *session) planCutover(ctx context.Context, o CutoverOptions) (plan repor
 	if o.Reverse {
 		plan.Steps = slices.Insert(plan.Steps, 3, "Set up the opposite stream, with no copy.")
 	}
-	return plan, s.onBoth(ctx, "check", func(ctx context.Context, source, target *pgx.Conn) error {
+	err = s.onBoth(ctx, "check", func(ctx context.Context, source, target *pgx.Conn) error {
 		tables, err := position.Tables(ctx, target, s.stream.ID)
 		if err != nil {
 			return err
@@ -110,43 +107,51 @@ func (s *session) planCutover(ctx context.Context, o CutoverOptions) (plan repor
 		}
 		return err
 	})
+	return plan, err
 }
 
-// fence returns the fence over the tables as the stream now knows them.
-func (s *session) fence() cutover.Fence {
-	fence := cutover.Fence{StreamID: s.stream.ID}
-	for _, o := range s.applier.Catalog() {
-		if o.Kind == catalog.KindTable && !o.Unselected {
-			fence.Tables = append(fence.Tables, pg.Ident(o.Schema, o.Name))
+// refuseGoneBack keeps a finished stream from calling its target the primary once a later cutover has fenced that.
+func (s *session) refuseGoneBack(ctx context.Context) error {
+	return s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		state, err := cutover.Fence{StreamID: s.stream.Settings.Reverse}.State(ctx, conn)
+		if state == cutover.Up {
+			return fault.Refuse(StreamFinished, "Stream %q was cut over, and since then a cutover of the opposite stream has fenced its target.", s.cfg.Name).
+				WithFix("check --source and --target; pgratchet status with the two swapped shows the later cutover")
 		}
-	}
-	slices.Sort(fence.Tables)
-	return fence
+		return err
+	})
 }
 
 func (s *session) cutOver(ctx context.Context, o CutoverOptions, result *report.Cutover) error {
+	err := s.beginCutover(ctx, o)
+	if err == nil {
+		err = s.handOver(ctx, o, result)
+	}
+	switch {
+	case err == nil || s.stream == nil || s.stream.Phase != position.CuttingOver:
+	case errors.As(err, new(*fault.Refusal)): // the application must not stay fenced while an operator thinks
+		return errors.Join(err, s.abort(ctx))
+	default:
+		s.log.Warn().Msg("the source may be fenced until a cutover finishes, or is undone with --abort")
+	}
+	return err
+}
+
+func (s *session) beginCutover(ctx context.Context, o CutoverOptions) error {
 	if err := s.start(ctx); err != nil {
+		return err
+	}
+	// A run that died may have left an opposite stream, which this one may not want.
+	if err := s.dropReverse(ctx); err != nil {
 		return err
 	}
 	if err := s.refuseDrift(ctx); err != nil {
 		return err
 	}
-	// A run that died may have left an opposite stream, which this one may not want.
-	if err := s.dropReverse(ctx, true); err != nil {
-		return err
-	}
 	if s.stream.Phase = position.CuttingOver; o.Reverse {
 		s.stream.Settings.Reverse = position.NewID(s.cfg.Name)
 	}
-	if err := s.saveStream(ctx); err != nil {
-		return err
-	}
-	err := s.handOver(ctx, o, result)
-	if errors.As(err, new(*fault.Refusal)) && s.stream.Phase != position.Finished {
-		// The application must not stay fenced while an operator thinks.
-		return errors.Join(err, s.abort(ctx))
-	}
-	return err
+	return s.saveStream(ctx)
 }
 
 // refuseDrift drains the stream, and refuses unless the target has all of the source's schema.
@@ -170,119 +175,6 @@ func (s *session) refuseDrift(ctx context.Context) error {
 				WithFix("pgratchet verify lists them; mend the target, or run pgratchet resync --table for the table")
 		}
 	}
-}
-
-// handOver does the bulky work, and then the least that must be done under the fence.
-func (s *session) handOver(ctx context.Context, o CutoverOptions, result *report.Cutover) error {
-	onSource := func(fn func(context.Context, *pgx.Conn) error) error { return s.sources.With(ctx, "cutover", fn) }
-	stamps := map[uint32]string{}
-	var sequences map[snapshot.Sequence]bool
-	copyRest := func() error {
-		_, err := s.copyUnlogged(ctx, stamps)
-		return errors.Join(err, s.copyLargeObjects(ctx, ""))
-	}
-	fence := s.fence()
-	var paused time.Time
-	steps := []func() error{
-		func() error { return onSource(fence.Prepare) },
-		func() error { return s.publishReverse(ctx) },
-		copyRest,
-		func() error {
-			return s.targets.With(ctx, "cutover", func(ctx context.Context, conn *pgx.Conn) error { return s.refreshViews(ctx, conn, s.applier.Catalog()) })
-		},
-		func() error { return s.drainUntilQuick(ctx) },
-		func() error {
-			s.log.Info().Msg("raising the fence")
-			// A table that appeared since the fence was built needs one too.
-			for paused = time.Now(); ; fence = s.fence() {
-				err := onSource(func(ctx context.Context, conn *pgx.Conn) error { return fence.Raise(ctx, conn, o.FenceTimeout) })
-				if err == nil {
-					err = s.drain(ctx)
-				}
-				if err != nil || slices.Equal(fence.Tables, s.fence().Tables) {
-					return err
-				}
-				if err := onSource(s.fence().Prepare); err != nil {
-					return err
-				}
-			}
-		},
-		copyRest,
-		func() (err error) {
-			sequences, err = s.copySequences(ctx, sequenceNames(s.applier.Catalog()), nil, sequenceHeadroom)
-			return err
-		},
-		func() (err error) {
-			result.LateWrites, err = s.lateWrites(ctx, stamps, sequences)
-			return err
-		},
-		func() error { return s.finish(ctx) },
-	}
-	for _, step := range steps {
-		if err := step(); err != nil {
-			return err
-		}
-	}
-	result.PauseSeconds = time.Since(paused).Seconds()
-	s.log.Info().Float64("pause_seconds", result.PauseSeconds).Stringer("lsn", s.pos.LSN).Msg("the target is the primary")
-	return nil
-}
-
-// drainUntilQuick chases the source until little is left to drain under the fence.
-func (s *session) drainUntilQuick(ctx context.Context) error {
-	for range 10 {
-		began := time.Now()
-		if err := s.drain(ctx); err != nil || time.Since(began) < 100*time.Millisecond {
-			return err
-		}
-	}
-	return nil
-}
-
-// lateWrites looks once more, for what the fence cannot stop. It brings that over too, and describes it.
-func (s *session) lateWrites(ctx context.Context, stamps map[uint32]string, sequences map[snapshot.Sequence]bool) (late []string, err error) {
-	changes := s.result.Changes
-	if err := s.drain(ctx); err != nil {
-		return nil, err
-	}
-	if n := s.result.Changes - changes; n > 0 {
-		late = append(late, fmt.Sprintf("%d row changes, by a session with session_replication_role = replica", n))
-	}
-	tables, err := s.copyUnlogged(ctx, stamps)
-	if err != nil {
-		return nil, err
-	}
-	for _, table := range tables {
-		late = append(late, "unlogged table "+table)
-	}
-	now, err := s.copySequences(ctx, sequenceNames(s.applier.Catalog()), sequences, sequenceHeadroom)
-	for _, sequence := range slices.Collect(maps.Keys(now)) {
-		if !sequences[sequence] {
-			late = append(late, "sequence "+pg.Ident(sequence.Schema, sequence.Name))
-		}
-	}
-	slices.Sort(late)
-	return late, err
-}
-
-// finish makes the target the primary.
-func (s *session) finish(ctx context.Context) error {
-	s.watched.slotExpected.Store(false)
-	s.stopStreaming(ctx)
-	err := s.targets.With(ctx, "cutover", func(ctx context.Context, conn *pgx.Conn) error {
-		return durably(ctx, conn, func() error { return s.release(ctx, conn, s.stream) })
-	})
-	if err == nil {
-		err = s.startReverse(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	s.stream.Phase = position.Finished
-	if err := s.saveStream(ctx); err != nil {
-		return err
-	}
-	return s.onOldFence(ctx, cutover.Fence.Lower)
 }
 
 // onOldFence acts on the fence that an earlier cutover left on what is now the target.
@@ -322,19 +214,32 @@ func (r *Runner) AbortCutover(ctx context.Context) (report.Cutover, error) {
 	return report.Cutover{Outcome: report.Aborted}, err
 }
 
+// abort lets the application write again before it does anything that may wait for a lock.
 func (s *session) abort(ctx context.Context) error {
-	// The opposite stream goes first: it must never write to a source that takes writes.
-	if err := s.dropReverse(ctx, true); err != nil {
+	fence := cutover.Fence{StreamID: s.stream.ID, Patience: time.Second}
+	// The opposite stream must never write to a source that takes writes.
+	if err := s.stopReverse(ctx); err != nil {
 		return err
 	}
-	err := s.sources.With(ctx, "cutover", func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := cutover.Fence{StreamID: s.stream.ID}.Remove(ctx, conn)
+	if err := s.sources.With(ctx, "cutover", fence.Lower); err != nil {
+		return err
+	}
+	if err := s.dropReverse(ctx); err != nil {
+		return err
+	}
+	if s.stream.Phase == position.CuttingOver {
+		s.log.Info().Msg("lifted the fence; the stream goes on")
+		s.stream.Phase = position.Streaming
+		if err := s.saveStream(ctx); err != nil {
+			return err
+		}
+	}
+	return s.sources.With(ctx, "cutover", func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := fence.Remove(ctx, conn)
+		if fault.Is(err, cutover.CodeFenceTimeout) {
+			s.log.Warn().Msg("a locked table keeps the fence's idle trigger; a later cutover --abort or drop removes it")
+			return nil
+		}
 		return err
 	})
-	if err != nil || s.stream.Phase != position.CuttingOver {
-		return err
-	}
-	s.stream.Phase = position.Streaming
-	s.log.Info().Msg("lifted the fence; the stream goes on")
-	return s.saveStream(ctx)
 }

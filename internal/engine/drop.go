@@ -21,39 +21,88 @@ import (
 
 // Drop removes the stream from both sides, or from only one. The source goes
 // first: while the target has the stream's ID, a rerun can finish the job.
+//
+// After a cutover with an opposite stream, that one is the way back. Dropping
+// the finished stream leaves it, and the fence that guards its target. Dropping
+// the opposite stream removes both.
 func (r *Runner) Drop(ctx context.Context, only pg.Side) (report.Drop, error) {
 	result := report.Drop{Name: r.cfg.Name}
 	if only == pg.Source {
-		return result, r.dropOrphan(ctx, &result)
+		err := r.dropOrphan(ctx, &result)
+		return result, err
 	}
 	r.cfg.GiveUpAfter = min(r.cfg.GiveUpAfter, freeWait)
-	err := r.run(ctx, needs{turn: freeTurn, noSlot: true, noSource: only == pg.Target}, func(ctx context.Context, s *session) error {
-		if s.stream == nil {
-			return nil
-		}
-		result.ID = s.stream.ID
-		if only == "" {
-			if err := s.stream.Pin.SameDatabase(s.pin); err != nil {
-				return fault.Refuse(StreamMissing, "Stream %q has another source than this one.", r.cfg.Name).
-					WithFix("check --source, or if the stream's source is gone for good, run pgratchet drop --only target").Because(err)
-			}
-			err := s.sources.With(ctx, "drop", func(ctx context.Context, conn *pgx.Conn) (err error) {
-				result.FenceLifted, err = dropSource(ctx, conn, s.stream.ID)
-				return err
-			})
-			if err != nil {
-				return err
-			}
-		}
-		if err := s.dropReverse(ctx, only == ""); err != nil {
-			return err
-		}
-		return s.dropTarget(ctx)
-	})
+	drop := func(sourceToo bool) error {
+		return r.run(ctx, needs{turn: freeTurn, noSlot: true, noSource: !sourceToo}, func(ctx context.Context, s *session) error {
+			return s.drop(ctx, sourceToo, &result)
+		})
+	}
+	err := drop(only == "")
+	if err == nil && result.ID == "" {
+		r.takeCopysName()
+		err = drop(false)
+	}
 	if retry.Passing(err) && only == "" {
 		err = fmt.Errorf("%w; if one side is gone for good, clean the other with --only source or --only target", err)
 	}
 	return result, err
+}
+
+func (s *session) drop(ctx context.Context, sourceToo bool, result *report.Drop) error {
+	if s.stream == nil {
+		return nil
+	}
+	result.ID, result.Unfinished = s.stream.ID, s.stream.Phase == position.Copying
+	if sourceToo {
+		if err := s.stream.Pin.SameDatabase(s.pin); err != nil {
+			return fault.Refuse(StreamMissing, "Stream %q has another source than this one.", s.cfg.Name).
+				WithFix("check --source, or if the stream's source is gone for good, run pgratchet drop --only target").Because(err)
+		}
+		if err := s.sources.With(ctx, "drop", func(ctx context.Context, conn *pgx.Conn) error { return s.leaveSource(ctx, conn, result) }); err != nil {
+			return err
+		}
+	}
+	// The target is or was the source of the streams that came just before and after.
+	for _, id := range []string{s.stream.Settings.Reverses, s.stream.Settings.Reverse} {
+		if id == "" || result.OppositeKept {
+			continue
+		}
+		err := s.targets.With(ctx, "drop", func(ctx context.Context, conn *pgx.Conn) error {
+			lifted, err := dropSource(ctx, conn, id)
+			result.FenceLifted = result.FenceLifted || lifted
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return s.dropTarget(ctx)
+}
+
+func (s *session) leaveSource(ctx context.Context, conn *pgx.Conn, result *report.Drop) error {
+	partner, err := s.partner(ctx, conn, s.stream.ID)
+	switch {
+	case err != nil:
+		return err
+	case partner == nil || partner.Phase == position.Finished:
+	case partner.Settings.Reverse == s.stream.ID:
+		return fault.Refuse(NotReady, "The cutover that set this stream up has not finished.").
+			WithFix("swap --source and --target, and run pgratchet cutover again or with --abort")
+	case s.stream.Phase == position.Finished:
+		result.OppositeKept = true
+		return unpublish(ctx, conn, s.stream.ID)
+	}
+	return s.clearSource(ctx, conn, s.stream.ID, result)
+}
+
+// clearSource removes a stream from its source, with any partner that is stored there.
+func (r *Runner) clearSource(ctx context.Context, conn *pgx.Conn, streamID string, result *report.Drop) error {
+	if err := r.forgetPartner(ctx, conn, streamID); err != nil {
+		return err
+	}
+	lifted, err := dropSource(ctx, conn, streamID)
+	result.FenceLifted = result.FenceLifted || lifted
+	return err
 }
 
 // dropSource removes all that a stream has on its source.
@@ -76,20 +125,22 @@ func unpublish(ctx context.Context, conn *pgx.Conn, streamID string) error {
 // dropTarget gives the target its triggers, checks and replica identities back, and forgets the stream.
 func (s *session) dropTarget(ctx context.Context) error {
 	s.stopStreaming(ctx)
-	return s.targets.With(ctx, "drop", func(ctx context.Context, conn *pgx.Conn) error {
-		return durably(ctx, conn, func() error {
-			if s.stream.Phase != position.Finished {
-				if err := s.release(ctx, conn, s.stream); err != nil {
-					return err
-				}
+	return s.targets.With(ctx, "drop", func(ctx context.Context, conn *pgx.Conn) error { return s.retire(ctx, conn, s.stream) })
+}
+
+func (r *Runner) retire(ctx context.Context, conn *pgx.Conn, stream *position.Stream) error {
+	return durably(ctx, conn, func() error {
+		if stream.Phase != position.Finished {
+			if err := r.release(ctx, conn, stream); err != nil {
+				return err
 			}
-			return forget(ctx, conn, s.stream)
-		})
+		}
+		return forget(ctx, conn, stream)
 	})
 }
 
-func (s *session) release(ctx context.Context, conn *pgx.Conn, stream *position.Stream) error {
-	follower, err := schema.Load(ctx, conn, stream.ID, schema.Options{NoOwner: stream.Settings.NoOwner, Log: s.log})
+func (r *Runner) release(ctx context.Context, conn *pgx.Conn, stream *position.Stream) error {
+	follower, err := schema.Load(ctx, conn, stream.ID, schema.Options{NoOwner: stream.Settings.NoOwner, Log: r.log})
 	if err != nil {
 		return err
 	}
@@ -136,6 +187,5 @@ func (r *Runner) dropOrphan(ctx context.Context, result *report.Drop) error {
 		return err
 	}
 	result.ID = ids[0]
-	result.FenceLifted, err = dropSource(ctx, conn, ids[0])
-	return err
+	return r.clearSource(ctx, conn, ids[0], result)
 }

@@ -315,7 +315,7 @@ func (s *session) finishCopy(ctx context.Context, first *firstView, rest []dump.
 	if err != nil {
 		return err
 	}
-	if err := s.copyLargeObjects(ctx, first.Name); err != nil {
+	if _, err := s.copyLargeObjects(ctx, first.Name); err != nil {
 		return err
 	}
 	_, err = s.copySequences(ctx, sequenceNames(first.catalog), nil, 0)

@@ -38,7 +38,7 @@ func (r *Runner) Resync(ctx context.Context, patterns []string) (report.Sync, er
 		if err := s.catchUp(ctx); err != nil || patterns != nil {
 			return err
 		}
-		if err := s.copyLargeObjects(ctx, ""); err != nil {
+		if _, err := s.copyLargeObjects(ctx, ""); err != nil {
 			return err
 		}
 		return s.targets.With(ctx, "schema", func(ctx context.Context, conn *pgx.Conn) error {

@@ -3,8 +3,10 @@ package engine
 import (
 	"context"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgratchet/pgratchet/identity"
 	"github.com/pgratchet/pgratchet/internal/capture"
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/fault"
@@ -62,9 +64,16 @@ func (s *session) publishReverse(ctx context.Context) error {
 	})
 }
 
-func (s *session) startReverse(ctx context.Context) error {
+// startReverse takes the forward stream's catalog.
+func (s *session) startReverse(ctx context.Context, forward catalog.Catalog) error {
 	if s.stream.Settings.Reverse == "" {
 		return nil
+	}
+	userMade := map[string]bool{}
+	for _, oid := range s.stream.Settings.UserTables {
+		if t, ok := forward.Table(oid); ok {
+			userMade[t.Ident()] = true
+		}
 	}
 	reverse := &position.Stream{
 		Name: s.cfg.Name, ID: s.stream.Settings.Reverse, Phase: position.Streaming,
@@ -94,59 +103,82 @@ func (s *session) startReverse(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return s.onOldPrimary(ctx, oldPrimary, func(stored *position.Stream) error {
-			if stored != nil { // the finished stream that this one's predecessor reversed
-				if err := forget(ctx, oldPrimary, stored); err != nil {
-					return err
-				}
+		for _, t := range described.Tables() {
+			if userMade[t.Ident()] {
+				reverse.Settings.UserTables = append(reverse.Settings.UserTables, t.OID)
 			}
-			if err := reverse.Create(ctx, oldPrimary, schema.Tables); err != nil {
-				return err
-			}
-			return seed(ctx, oldPrimary, reverse, position.Position{}, positionAt(0, v.LSN), described, position.TableReady)
-		})
+		}
+		return s.storeReverse(ctx, oldPrimary, reverse, v.LSN, described)
 	})
 }
 
-// onOldPrimary runs fn past the fence, in a transaction, with the stream of our name that is stored there.
-func (s *session) onOldPrimary(ctx context.Context, conn *pgx.Conn, fn func(*position.Stream) error) error {
-	if err := becomeReplica(ctx, conn); err != nil {
+// storeReverse stores the opposite stream, in place of any finished one of that name.
+func (s *session) storeReverse(ctx context.Context, oldPrimary *pgx.Conn, reverse *position.Stream, at identity.LSN, c catalog.Catalog) error {
+	if err := becomeReplica(ctx, oldPrimary); err != nil { // to pass the fence
 		return err
 	}
-	return durably(ctx, conn, func() error {
-		stored, err := position.Find(ctx, conn, s.cfg.Name)
+	return durably(ctx, oldPrimary, func() error {
+		finished, err := position.Find(ctx, oldPrimary, s.cfg.Name)
+		if err == nil && finished != nil {
+			err = forget(ctx, oldPrimary, finished)
+		}
+		if err == nil {
+			err = reverse.Create(ctx, oldPrimary, schema.Tables)
+		}
+		if err == nil {
+			err = inheritLargeObjects(ctx, oldPrimary, reverse.ID)
+		}
 		if err != nil {
 			return err
 		}
-		return fn(stored)
+		return seed(ctx, oldPrimary, reverse, position.Position{}, positionAt(0, at), c, position.TableReady)
 	})
 }
 
-// dropReverse removes the opposite stream that a cutover set up or began to.
-func (s *session) dropReverse(ctx context.Context, sourceToo bool) error {
-	id := s.stream.Settings.Reverse
-	if id == "" {
+// partner returns the stream stored on a source that runs against the one with
+// this ID: its opposite, or the one whose opposite it is. There may be none.
+func (r *Runner) partner(ctx context.Context, source *pgx.Conn, streamID string) (*position.Stream, error) {
+	stored, err := position.Find(ctx, source, r.cfg.Name)
+	if pg.State(err) == pgerrcode.InsufficientPrivilege { // another role's, and so not ours
+		return nil, nil
+	}
+	if err != nil || stored == nil || stored.Settings.Reverses != streamID && stored.Settings.Reverse != streamID {
+		return nil, err
+	}
+	return stored, nil
+}
+
+func (r *Runner) forgetPartner(ctx context.Context, source *pgx.Conn, streamID string) error {
+	partner, err := r.partner(ctx, source, streamID)
+	if partner == nil {
+		return err
+	}
+	if err := becomeReplica(ctx, source); err != nil { // to pass the fence
+		return err
+	}
+	return r.retire(ctx, source, partner)
+}
+
+// stopReverse keeps any opposite stream of an unfinished cutover from writing to the source.
+func (s *session) stopReverse(ctx context.Context) error {
+	if s.stream.Settings.Reverse == "" {
 		return nil
 	}
-	if sourceToo {
-		err := s.sources.With(ctx, "drop", func(ctx context.Context, conn *pgx.Conn) error {
-			if stored, err := position.Find(ctx, conn, s.cfg.Name); err != nil || stored == nil || stored.ID != id {
-				return err
-			}
-			return s.onOldPrimary(ctx, conn, func(stored *position.Stream) error {
-				if err := s.release(ctx, conn, stored); err != nil {
-					return err
-				}
-				return forget(ctx, conn, stored)
-			})
-		})
-		if err != nil {
+	return s.sources.With(ctx, "cutover", func(ctx context.Context, conn *pgx.Conn) error {
+		if partner, err := s.partner(ctx, conn, s.stream.ID); partner == nil || partner.ID != s.stream.Settings.Reverse {
 			return err
 		}
-	}
-	err := s.targets.With(ctx, "drop", func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := dropSource(ctx, conn, id)
+		return s.forgetPartner(ctx, conn, s.stream.ID)
+	})
+}
+
+// dropReverse removes the opposite stream that an unfinished cutover set up or began to.
+func (s *session) dropReverse(ctx context.Context) error {
+	if err := s.stopReverse(ctx); err != nil || s.stream.Settings.Reverse == "" {
 		return err
+	}
+	err := s.targets.With(ctx, "cutover", func(ctx context.Context, conn *pgx.Conn) error {
+		return unpublish(ctx, conn, s.stream.Settings.Reverse)
 	})
 	if err != nil {
 		return err

@@ -85,6 +85,9 @@ func (s *session) create(ctx context.Context) (*firstView, error) {
 	if s.options.FromSlot != "" {
 		mode = preflight.AdoptSlot
 	}
+	if err := s.refuseUnfinishedCopy(ctx); err != nil {
+		return nil, err
+	}
 	if err := s.register(ctx, mode); err != nil {
 		return nil, err
 	}
@@ -177,6 +180,9 @@ func (s *session) beginCopy(ctx context.Context, first *firstView) error {
 		return durably(ctx, conn, func() (err error) {
 			if s.stream.Settings.UserTables, err = existingTables(ctx, conn, first.entries); err != nil {
 				return err
+			}
+			if n := len(s.stream.Settings.UserTables); n > 0 {
+				s.log.Warn().Int("tables", n).Msg("the target has these tables already; they get rows, and none of the source's indexes, constraints or triggers")
 			}
 			steps := slices.DeleteFunc(s.ownEntries(first.entries), func(e dump.Entry) bool { return e.Post })
 			if err := position.SaveSteps(ctx, conn, s.stream.ID, append(steps, s.omissions(first.catalog)...)); err != nil {

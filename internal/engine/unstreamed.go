@@ -66,9 +66,15 @@ func (s *session) watchSequences(ctx context.Context) error {
 	return nil
 }
 
-// copyLargeObjects makes the target's large objects those of a snapshot, or else of now.
-func (s *session) copyLargeObjects(ctx context.Context, snapshotName string) error {
-	return s.onBoth(ctx, "large objects", func(ctx context.Context, source, target *pgx.Conn) error {
+// takesLargeObjects follows pg_dump: they belong to no table, so naming tables leaves them out.
+func (s *session) takesLargeObjects() bool { return len(s.stream.Settings.Selection.Include) == 0 }
+
+// copyLargeObjects makes the target's large objects those of a snapshot, or else of now. It returns how many changed.
+func (s *session) copyLargeObjects(ctx context.Context, snapshotName string) (changed int, err error) {
+	if !s.takesLargeObjects() {
+		return 0, nil
+	}
+	err = s.onBoth(ctx, "large objects", func(ctx context.Context, source, target *pgx.Conn) error {
 		known, err := position.LargeObjects(ctx, target, s.stream.ID)
 		if err != nil {
 			return err
@@ -77,12 +83,27 @@ func (s *session) copyLargeObjects(ctx context.Context, snapshotName string) err
 			_, err := snapshot.SyncLargeObjects(ctx, source, target, snapshot.LargeObjectOptions{
 				NoOwner: s.stream.Settings.NoOwner, Known: known,
 				Record: func(ctx context.Context, stamps map[uint32]string) error {
+					changed += len(stamps)
 					return position.SaveLargeObjects(ctx, target, s.stream.ID, stamps)
 				},
 			})
 			return err
 		})
 	})
+	return changed, err
+}
+
+// inheritLargeObjects lets a stream that began with no copy overwrite and delete those that its target has.
+func inheritLargeObjects(ctx context.Context, target *pgx.Conn, streamID string) error {
+	oids, err := snapshot.ListLargeObjects(ctx, target)
+	if err != nil {
+		return err
+	}
+	stamps := make(map[uint32]string, len(oids))
+	for _, oid := range oids {
+		stamps[oid] = "inherited"
+	}
+	return position.SaveLargeObjects(ctx, target, streamID, stamps)
 }
 
 // copyUnlogged copies the unlogged tables whose stamps are not those given, and updates the stamps.

@@ -91,12 +91,16 @@ func (s *session) compare(ctx context.Context) (result report.Verify, err error)
 	if err := s.compareRows(ctx, v.Name, targetSnapshot, tables, &result); err != nil || live {
 		return result, err
 	}
-	return result, s.onBoth(ctx, "verify", func(ctx context.Context, source, target *pgx.Conn) error {
-		sequences, errSequences := verify.Sequences(ctx, source, target, sequenceNames(described))
-		objects, errObjects := verify.LargeObjects(ctx, source, target, s.stream.Settings.NoOwner)
-		result.Other = append(append(result.Other, sequences...), objects...)
-		return errors.Join(errSequences, errObjects)
+	err = s.onBoth(ctx, "verify", func(ctx context.Context, source, target *pgx.Conn) error {
+		sequences, err := verify.Sequences(ctx, source, target, sequenceNames(described))
+		if result.Other = append(result.Other, sequences...); err != nil || !s.takesLargeObjects() {
+			return err
+		}
+		objects, err := verify.LargeObjects(ctx, source, target, s.stream.Settings.NoOwner)
+		result.Other = append(result.Other, objects...)
+		return err
 	})
+	return result, err
 }
 
 // readyView returns a snapshot that the stream stands at, with every table ready.
@@ -225,7 +229,7 @@ func (s *session) repair(ctx context.Context, result *report.Verify) error {
 	for _, t := range s.applier.Catalog().Tables() {
 		table := s.describeTable(t)
 		i := slices.IndexFunc(result.Tables, func(d report.TableDifference) bool { return d.Table == table.String() })
-		if i < 0 && !blocked[t.OID] {
+		if i < 0 && !blocked[t.OID] || slices.Contains(s.applier.Unready(position.TableRebuilding), t.OID) {
 			continue
 		}
 		found, err := s.repairTable(ctx, v, table)
