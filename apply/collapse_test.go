@@ -10,8 +10,8 @@ import (
 	"github.com/pgratchet/pgratchet/source"
 )
 
-// An image is a row of a model table. The first two fields are its key, if it has one.
-type image [4]string
+// A modelRow is a row of a model. The first two fields are its key, if it has one.
+type modelRow [4]string
 
 const (
 	null      = "null"
@@ -21,7 +21,7 @@ const (
 // So few values make keys collide, and these run together if their lengths are lost.
 var modelValues = []string{"", "a", "aa", null}
 
-func (im image) tuple() source.Tuple {
+func (im modelRow) tuple() source.Tuple {
 	var values []source.Value
 	for _, field := range im {
 		switch field {
@@ -37,7 +37,7 @@ func (im image) tuple() source.Tuple {
 }
 
 // with returns im after an update to values.
-func (im image) with(values []source.Value) image {
+func (im modelRow) with(values []source.Value) modelRow {
 	for i, v := range values {
 		if v.Form == source.Null {
 			im[i] = null
@@ -50,19 +50,19 @@ func (im image) with(values []source.Value) image {
 
 // A model is a table that reports its changes as pgoutput does.
 type model struct {
-	rows []image
+	rows []modelRow
 	// width is how many fields the replica identity has.
 	width  int
 	random *rand.Rand
 }
 
-func (m *model) full() bool { return m.width == len(image{}) }
+func (m *model) full() bool { return m.width == len(modelRow{}) }
 
-func (m *model) find(im image) int {
-	return slices.IndexFunc(m.rows, func(row image) bool { return slices.Equal(row[:m.width], im[:m.width]) })
+func (m *model) find(im modelRow) int {
+	return slices.IndexFunc(m.rows, func(row modelRow) bool { return slices.Equal(row[:m.width], im[:m.width]) })
 }
 
-func (m *model) identity(im image) source.Tuple {
+func (m *model) identity(im modelRow) source.Tuple {
 	for i := m.width; i < len(im); i++ {
 		im[i] = null
 	}
@@ -71,7 +71,7 @@ func (m *model) identity(im image) source.Tuple {
 
 // change makes one random change.
 func (m *model) change() *source.Event {
-	var next image
+	var next modelRow
 	for i := range next {
 		next[i] = modelValues[m.random.IntN(len(modelValues))]
 	}
@@ -110,13 +110,14 @@ func (m *model) change() *source.Event {
 // apply writes net changes all at once, as one statement would.
 func (m *model) apply(t *testing.T, rows []row) {
 	t.Helper()
-	var written []image
+	var written []modelRow
 	for _, r := range rows {
-		was := image{unchanged, unchanged, unchanged, unchanged}
+		was := modelRow{unchanged, unchanged, unchanged, unchanged}
 		if r.old != nil {
-			i := m.find(image{}.with(r.old.Values(nil)))
+			i := m.find(modelRow{}.with(r.old.Values(nil)))
 			require.NotEqual(t, -1, i, "a net change names a row that the target lacks")
-			was, m.rows = m.rows[i], slices.Delete(m.rows, i, i+1)
+			was = m.rows[i]
+			m.rows = slices.Delete(m.rows, i, i+1)
 		}
 		if r.new != nil {
 			written = append(written, was.with(r.values(nil)))
@@ -151,7 +152,7 @@ func TestCollapseEqualsApplyingInOrder(t *testing.T) {
 func TestCollapseWritesAHotRowOnce(t *testing.T) {
 	changes := make([]*source.Event, 100)
 	for i := range changes {
-		changes[i] = &source.Event{Kind: source.Update, New: image{"key", "", modelValues[i%3]}.tuple()}
+		changes[i] = &source.Event{Kind: source.Update, New: modelRow{"key", "", modelValues[i%3]}.tuple()}
 	}
 	require.Len(t, new(collapser).collapse(changes, []*column{{}}), 1)
 }
