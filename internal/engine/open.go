@@ -73,6 +73,9 @@ func (r *Runner) open(ctx context.Context, need needs, healthy func()) (*session
 				if err == nil {
 					err = s.openSource(ctx)
 				}
+				if err == nil && s.stream == nil && slices.ContainsFunc(failures, retry.Passing) {
+					err = s.mayBegin(ctx)
+				}
 				if err == nil {
 					r.source, r.target = src, t
 					return s, nil
@@ -92,6 +95,20 @@ func (r *Runner) open(ctx context.Context, need needs, healthy func()) (*session
 		}
 	}
 	return nil, r.verdict(failures, need)
+}
+
+// mayBegin keeps a second stream from being begun while the host that has the first may be out of reach.
+func (s *session) mayBegin(ctx context.Context) error {
+	if len(s.cfg.Target) == 1 || s.need.noSource {
+		return nil
+	}
+	return s.onSource(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		ids, err := streamsOnSource(ctx, conn, s.cfg.Name)
+		if err == nil && len(ids) > 0 {
+			return fmt.Errorf("target %s: %w", s.targetHost, s.errNoStream())
+		}
+		return err
+	})
 }
 
 // verdict sums up why no pair of hosts would do. While one is out of reach it
@@ -160,11 +177,20 @@ func (s *session) openSource(ctx context.Context) (err error) {
 		return err
 	}
 	s.streamID = s.stream.ID
+	// Another process may be streaming. The slot trails the position, which trails
+	// the end of WAL, and they are seen that way only if read in this order.
+	var slot source.SlotState
+	proving := !s.need.noSlot && s.stream.Phase != position.Finished
+	if proving {
+		if slot, err = s.readSlot(ctx); err != nil {
+			return err
+		}
+	}
 	err = s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		s.pos, err = position.Read(ctx, conn, s.stream.ID)
 		return err
 	})
-	if err != nil || s.need.noSlot || s.stream.Phase == position.Finished {
+	if err != nil || !proving {
 		return err
 	}
 	if err := s.identify(ctx); err != nil {
@@ -173,7 +199,7 @@ func (s *session) openSource(ctx context.Context) (err error) {
 	if err := s.stream.Pin.SameDatabase(s.pin); err != nil {
 		return err
 	}
-	return s.prove(ctx)
+	return s.prove(ctx, slot)
 }
 
 func (s *session) connectSource(ctx context.Context) (err error) {
@@ -267,16 +293,13 @@ func identify(ctx context.Context, host pg.Host) (identity.Server, error) {
 }
 
 // prove checks the position against the source, claims it, and moves the pin if the source was promoted.
-func (s *session) prove(ctx context.Context) error {
+func (s *session) prove(ctx context.Context, slot source.SlotState) error {
 	resume := s.pos.LSN
 	if resume != 0 && !s.need.givesUp() {
-		slot, err := s.readSlot(ctx)
-		if err != nil {
-			return err
-		}
+		var err error
 		s.server.Slot = slot.Slot
 		resume, err = identity.Prove(identity.Claim{Pin: s.stream.Pin, LSN: s.pos.LSN, Data: s.pos.Data}, s.server)
-		if err = s.judge(err); err != nil {
+		if err = s.judge(err, slot); err != nil {
 			return err
 		}
 	}
@@ -307,7 +330,7 @@ func (s *session) prove(ctx context.Context) error {
 }
 
 // judge decides what a failed proof means for this command.
-func (s *session) judge(err error) error {
+func (s *session) judge(err error, slot source.SlotState) error {
 	if fault.Is(err, identity.SlotAhead) && s.pos.LSN < s.durable {
 		return fault.Refuse(TargetRestored,
 			"The target was at %s a moment ago, and is now at %s. It was restored, or a standby that was behind took its place, and the slot has moved on.",
@@ -315,6 +338,9 @@ func (s *session) judge(err error) error {
 	}
 	if !fault.Is(err, identity.SlotLost) && !fault.Is(err, identity.SlotMissing) {
 		return err
+	}
+	if s.stream.Phase == position.Copying && s.copyFraction != nil && slot.Exists && slot.Invalid != rowsRemoved {
+		return s.errLostDuringCopy(slot, err) // between two sessions of this run
 	}
 	// An unfinished first copy is nobody's replica yet, so a new run starts it over.
 	s.slotGone = s.need.turn != noTurn && (s.options.ResyncOnSlotLoss || s.stream.Phase == position.Copying)

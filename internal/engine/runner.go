@@ -29,6 +29,7 @@ import (
 	"github.com/pgratchet/pgratchet/internal/retry"
 	"github.com/pgratchet/pgratchet/internal/selection"
 	"github.com/pgratchet/pgratchet/internal/tuning"
+	"github.com/pgratchet/pgratchet/internal/walbudget"
 	"github.com/pgratchet/pgratchet/report"
 	"github.com/pgratchet/pgratchet/source"
 )
@@ -93,6 +94,8 @@ type Runner struct {
 	silence        time.Duration
 	checked        bool // the preflight checks have passed
 	wasLive        bool // the stream has been seen unfinished
+	budget         walbudget.Tracker
+	copyFraction   *float64 // how far the first copy got, if this run has worked on it
 
 	// current is the open session, for Status.
 	current atomic.Pointer[session]

@@ -97,7 +97,6 @@ const (
 
 // watchSlot follows the WAL budget, and notices a source that has stopped answering.
 func (s *session) watchSlot(ctx context.Context) error {
-	var tracker walbudget.Tracker
 	var logged time.Time
 	active := time.Now()
 	for ; ctx.Err() == nil; _ = pg.Sleep(ctx, slotEvery) {
@@ -120,9 +119,15 @@ func (s *session) watchSlot(ctx context.Context) error {
 		if slot.SafeWALSize != nil {
 			sample.Safe = *slot.SafeWALSize
 		}
-		budget := tracker.Observe(sample)
+		budget := s.budget.Observe(sample)
+		if copying {
+			s.copyFraction = new(math.Float64frombits(s.watched.copied.Load()))
+		}
 		if lost := slot.Covers(identity.EndOfTime); lost != nil {
-			return s.slotLost(slot, lost, &tracker)
+			if copying && slot.Invalid != rowsRemoved {
+				return s.errLostDuringCopy(slot, lost)
+			}
+			return errReopen // the next session's proof says what the loss means
 		}
 		for _, w := range budget.Warnings {
 			s.log.Warn().Str("kind", string(w.Kind)).Msg(w.Message)
@@ -138,17 +143,16 @@ func (s *session) watchSlot(ctx context.Context) error {
 	return nil
 }
 
-// slotLost ends the session. Outside the first copy, the next one's proof says what the loss means.
-func (s *session) slotLost(slot source.SlotState, cause error, tracker *walbudget.Tracker) error {
-	if !s.watched.firstCopy.Load() || slot.Invalid == "rows_removed" {
-		return errReopen
-	}
-	fraction := math.Float64frombits(s.watched.copied.Load())
+// rowsRemoved is the one reason for a lost slot that a second copy need not meet again.
+const rowsRemoved = "rows_removed"
+
+func (s *session) errLostDuringCopy(slot source.SlotState, cause error) error {
+	fraction := *s.copyFraction
 	err := fault.Refuse(SlotLostDuringCopy, "The stream's slot was dropped when the copy was %.0f%% done.", 100*fraction).
 		WithFix("run sync again, which starts the copy over").Because(cause)
 	if slot.Exists {
 		err.Cause = fmt.Sprintf("The source invalidated the stream's slot (%s) when the copy was %.0f%% done. The same copy would fail again.", slot.Invalid, 100*fraction)
-		mend := "ALTER SYSTEM SET max_slot_wal_keep_size = '" + walbudget.Size(tracker.Suggest(fraction)) + "'"
+		mend := "ALTER SYSTEM SET max_slot_wal_keep_size = '" + walbudget.Size(s.budget.Suggest(fraction)) + "'"
 		if slot.Invalid == "idle_timeout" {
 			mend = "ALTER SYSTEM SET idle_replication_slot_timeout = 0"
 		}
