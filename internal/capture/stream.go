@@ -83,14 +83,5 @@ func (s stream) survey(ctx context.Context, conn *pgx.Conn) ([]standing, error) 
 	if err != nil {
 		return nil, err
 	}
-	var tables []standing
-	err = pg.InTx(ctx, conn, func() error {
-		// The planner overrates the query, and compiling it costs seconds.
-		if err := pg.Exec(ctx, conn, "SET LOCAL jit = off"); err != nil {
-			return err
-		}
-		tables, err = pg.Collect[standing](ctx, conn, sql, s.JSON())
-		return err
-	})
-	return tables, err
+	return pg.Collect[standing](ctx, conn, sql, s.JSON())
 }

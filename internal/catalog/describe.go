@@ -118,10 +118,6 @@ func (c Catalog) read(ctx context.Context, conn *pgx.Conn, scope Scope) error {
 	if err != nil {
 		return err
 	}
-	// The planner overrates these queries, and compiling them costs seconds.
-	if err := pg.Exec(ctx, conn, "SET LOCAL jit = off"); err != nil {
-		return err
-	}
 	queries := d.Queries()
 	for _, class := range unfollowed {
 		queries = append(queries, Query{class, "other", d})

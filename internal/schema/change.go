@@ -72,9 +72,6 @@ func (c *change) follow(ctx context.Context, gone []*catalog.Object, described c
 
 // converge makes the target's objects, which olds describes, into the stored ones.
 func (c *change) converge(ctx context.Context, objects []*catalog.Object, olds catalog.Catalog) error {
-	if err := pg.Exec(ctx, c.conn, "SET LOCAL check_function_bodies = off"); err != nil {
-		return err
-	}
 	p := plan{change: c}
 	for _, o := range objects {
 		if o.Unselected {

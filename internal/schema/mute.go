@@ -22,12 +22,6 @@ func query[T any](ctx context.Context, conn *pgx.Conn, name string, scan pgx.Row
 	if err != nil {
 		return nil, err
 	}
-	// The planner overrates these queries, and compiling them costs seconds.
-	if conn.PgConn().TxStatus() != 'I' {
-		if err := pg.Exec(ctx, conn, "SET LOCAL jit = off"); err != nil {
-			return nil, err
-		}
-	}
 	rows, _ := conn.Query(ctx, sql, args...) // the error comes back through rows
 	return pgx.CollectRows(rows, scan)
 }

@@ -19,9 +19,6 @@ func (f *Follower) postpone(o *catalog.Object) {
 	f.deferred[o.Ref] = true
 }
 
-// Unsettled reports whether Settle may have work to do.
-func (f *Follower) Unsettled() bool { return len(f.deferred) > 0 || !f.checksSettled }
-
 // Settle does what had to wait until no table was being copied.
 func (f *Follower) Settle(ctx context.Context, conn *pgx.Conn) error {
 	if !f.checksSettled {
