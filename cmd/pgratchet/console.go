@@ -46,13 +46,9 @@ func (c *console) Write(p []byte) (int, error) {
 func (c *console) logger() zerolog.Logger {
 	var out io.Writer = c
 	if c.terminal {
-		// Fields are quoted by zerolog, but the message is not.
-		out = zerolog.ConsoleWriter{Out: c, TimeFormat: time.TimeOnly, FormatPrepare: func(entry map[string]any) error {
-			if message, ok := entry[zerolog.MessageFieldName].(string); ok {
-				entry[zerolog.MessageFieldName] = escape(message)
-			}
-			return nil
-		}}
+		// By itself, zerolog escapes neither the message nor all of a list.
+		plain := func(value any) string { return escape(fmt.Sprintf("%s", value)) }
+		out = zerolog.ConsoleWriter{Out: c, TimeFormat: time.TimeOnly, FormatMessage: plain, FormatFieldValue: plain}
 	}
 	return zerolog.New(out).With().Timestamp().Logger()
 }
