@@ -144,8 +144,10 @@ func (a *Applier) Step(ctx context.Context, stream *source.Stream, limit identit
 		return a.applyWhole(ctx, whole)
 	case within == 0 && len(a.pending) > 0:
 		return a.moveIdle(ctx, limit, a.pos.AsOf)
+	case within < len(a.pending):
+		return source.ErrGuessedWrong // its commit turned out to be past the limit
 	case a.pendingBytes >= a.cfg.ChunkBytes:
-		return a.applyLarge(ctx, stream)
+		return a.applyLarge(ctx, stream, limit)
 	}
 	return a.storeIdle(ctx)
 }
@@ -184,9 +186,12 @@ func (a *Applier) applyWhole(ctx context.Context, n int) error {
 }
 
 // applyLarge applies the first pending transaction, a chunk at a time as it arrives.
-func (a *Applier) applyLarge(ctx context.Context, stream *source.Stream) error {
+func (a *Applier) applyLarge(ctx context.Context, stream *source.Stream, limit identity.LSN) error {
 	for changes := 0; ; {
 		end := slices.IndexFunc(a.pending, func(e source.Event) bool { return e.Kind == source.Commit })
+		if end >= 0 && a.pending[end].LSN >= limit {
+			return source.ErrGuessedWrong
+		}
 		if end >= 0 {
 			defer a.consume(end + 1)
 			return a.commit(ctx, a.pending[:end+1], changes)

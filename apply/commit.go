@@ -114,7 +114,7 @@ func (a *Applier) writeChunk(ctx context.Context, events []source.Event, next *p
 			return err
 		}
 		if r.change != nil {
-			return &stop{lsn: r.change.LSN, err: r}
+			return &stop{lsn: r.change.LSN, early: r.change.Early, err: r}
 		}
 		if err := undo(ctx); err != nil {
 			return err

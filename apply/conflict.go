@@ -42,7 +42,9 @@ func (r *rejection) Error() string { return "the target rejected a change to " +
 // A stop is a transaction that cannot be applied.
 type stop struct {
 	lsn identity.LSN
-	err error
+	// early is whether lsn is only a bound, and the transaction may not even commit.
+	early bool
+	err   error
 }
 
 func (s *stop) Error() string { return s.err.Error() }
@@ -56,6 +58,9 @@ func (a *Applier) explain(ctx context.Context, err error) error {
 	r, rejected := errors.AsType[*rejection](halt.err)
 	if err := a.rollback(ctx); err != nil {
 		return err
+	}
+	if halt.early {
+		return source.ErrGuessedWrong
 	}
 	if !rejected {
 		return halt.err

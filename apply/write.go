@@ -183,7 +183,7 @@ func (a *Applier) truncate(ctx context.Context, events []source.Event) error {
 // stopAt ties a refusal to the transaction of e, so that those before it are committed.
 func stopAt(e *source.Event, err error) error {
 	if errors.As(err, new(*fault.Refusal)) {
-		return &stop{lsn: e.LSN, err: err}
+		return &stop{lsn: e.LSN, early: e.Early, err: err}
 	}
 	return err
 }

@@ -76,13 +76,13 @@ func scanPosition(row pgx.Row) (Position, error) {
 
 // Read returns the position, for display.
 func Read(ctx context.Context, conn *pgx.Conn, streamID string) (Position, error) {
-	return scanPosition(conn.QueryRow(ctx, "SELECT "+positionColumns+" FROM pgratchet.position WHERE stream_id = $1", streamID))
+	return scanPosition(pg.Row(ctx, conn, "SELECT "+positionColumns+" FROM pgratchet.position WHERE stream_id = $1", streamID))
 }
 
 // Claim starts a new epoch and returns the position. It waits for the row's
 // lock, so a commit whose reply was lost has either happened or never will.
 func Claim(ctx context.Context, conn *pgx.Conn, streamID string) (Position, error) {
-	return scanPosition(conn.QueryRow(ctx,
+	return scanPosition(pg.Row(ctx, conn,
 		"UPDATE pgratchet.position SET epoch = epoch + 1 WHERE stream_id = $1 RETURNING "+positionColumns, streamID))
 }
 

@@ -111,7 +111,7 @@ func Find(ctx context.Context, conn *pgx.Conn, name string) (*Stream, error) {
 			WithFix("upgrade pgratchet")
 	}
 	s := &Stream{Name: name}
-	err = conn.QueryRow(ctx, `SELECT id, phase, system_id, database_oid, database_name, timeline, history, settings, last_error
+	err = pg.Row(ctx, conn, `SELECT id, phase, system_id, database_oid, database_name, timeline, history, settings, last_error
 		FROM pgratchet.stream WHERE name = $1`, name).
 		Scan(&s.ID, &s.Phase, &s.Pin.SystemID, &s.Pin.DatabaseOID, &s.Pin.Database, &s.Pin.Timeline, &s.Pin.History, &s.Settings, &s.LastError)
 	if errors.Is(err, pgx.ErrNoRows) {
@@ -160,9 +160,9 @@ func SetLastError(ctx context.Context, conn *pgx.Conn, streamID string, f *Failu
 // store with it, and the further tables named.
 func (s *Stream) Delete(ctx context.Context, conn *pgx.Conn, extraTables []string) error {
 	sql := lockStore + "; DELETE FROM pgratchet.stream WHERE id = " + pg.Literal(s.ID)
-	tables := []string{"pgratchet.relation", "pgratchet.part", "pgratchet.spool", "pgratchet.step", "pgratchet.skipped", "pgratchet.large_object"}
+	tables := []string{"relation", "part", "spool", "step", "skipped", "large_object"}
 	for _, table := range tables {
-		sql += "; DELETE FROM " + table + " WHERE stream_id = " + pg.Literal(s.ID)
+		sql += "; DELETE FROM pgratchet." + table + " WHERE stream_id = " + pg.Literal(s.ID)
 	}
 	if err := pg.Exec(ctx, conn, sql); err != nil {
 		return err
@@ -170,8 +170,8 @@ func (s *Stream) Delete(ctx context.Context, conn *pgx.Conn, extraTables []strin
 	if others, err := pg.Value[bool](ctx, conn, "SELECT EXISTS (SELECT FROM pgratchet.stream)"); err != nil || others {
 		return err
 	}
-	tables = append(append(tables, "pgratchet.position", "pgratchet.stream", "pgratchet.format"), extraTables...)
+	tables = append(append(tables, "position", "stream", "format"), extraTables...)
 	// The schema stays while this database is also some stream's source.
-	return pg.Exec(ctx, conn, "DROP TABLE "+strings.Join(tables, ", ")+`;
+	return pg.Exec(ctx, conn, "DROP TABLE pgratchet."+strings.Join(tables, ", pgratchet.")+`;
 		DO $$ BEGIN DROP SCHEMA pgratchet; EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN END $$`)
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/pgratchet/pgratchet/identity"
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/tuning"
@@ -14,16 +16,19 @@ import (
 // The backlog route reads pg_logical_slot_get_binary_changes. That function
 // consumes what it returns, so it runs on a temporary copy of the slot; the
 // real one moves only to durable positions. Each call reads the WAL again from
-// the copy's restart LSN and spools its result on the source. Both are bounded.
+// the copy's restart LSN, and spools its whole result on the source before it
+// sends any. Both are bounded.
 const (
 	// minBacklog is the least WAL for which the route is worth its set-up.
 	minBacklog = 16 << 20
 	// firstCall is small so that the applier starts soon; later calls grow to maxCall.
-	firstCall = 16 << 20
-	maxCall   = 256 << 20
+	firstCall = 20 << 20
+	maxCall   = 128 << 20
 	// maxReread is the most old WAL that a call may pass over. A long transaction
 	// holds the restart LSN back, and then the walsender, which reads once, wins.
 	maxReread = 1 << 30
+	// maxLarge is the decoded size from which a transaction is left to the walsender.
+	maxLarge = 64 << 20
 	// advanceEvery is how often a long backlog lets the real slot release WAL.
 	advanceEvery = 30 * time.Second
 )
@@ -36,26 +41,75 @@ func (s *Stream) readBacklog(ctx context.Context, slot SlotState) (identity.LSN,
 		least, size = 1, 64<<10
 	}
 	// A copy does not wait for synchronized standbys, and we must not outrun them.
-	if s.cfg.Route == tuning.RouteWalsender || slot.WaitsForStandbys || !slot.worthACall(least) {
+	if s.cfg.Route == tuning.RouteWalsender || s.cfg.Cautious || slot.WaitsForStandbys || !slot.worthACall(least) {
 		return slot.Confirmed, nil
 	}
+	s.backlogEnd = slot.WALEnd
+	start, ahead := slot.Confirmed, newLookahead()
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		defer ahead.close()
+		return s.callUntilNear(groupCtx, ahead, size)
+	})
+	group.Go(func() error {
+		return ahead.each(func(message []byte) error { return s.receive(groupCtx, message) }, func(at SlotState) error {
+			if start = at.Confirmed; start < at.WALEnd {
+				at.Now = s.gate.last.Time
+			}
+			return s.progress(groupCtx, start, at.Now)
+		})
+	})
+	err := group.Wait()
+	if s.vouched.Load() {
+		start = s.gate.seen
+	}
+	switch {
+	case pg.State(err) != "":
+		// Whatever the server objects to, a lack of slots or of temporary space
+		// for one, is left to the walsender.
+		return 0, fmt.Errorf("%w: %s", ErrNeedsWalsender, err.Error())
+	case err != nil && (ctx.Err() == nil || s.conn.IsClosed()):
+		return 0, err
+	case s.large:
+		return start, nil
+	}
+	// The walsender starts by reading the same WAL once more. That can wait until
+	// the target has the backlog, and may then be needless.
+	for patience := time.Now().Add(5 * time.Second); s.durable.Load() < s.received.Load() && time.Now().Before(patience); {
+		if pg.Sleep(ctx, 5*time.Millisecond) != nil {
+			break
+		}
+	}
+	return start, nil
+}
+
+func (s SlotState) worthACall(least int64) bool {
+	return s.WALEnd.Since(s.Confirmed) >= least && s.Confirmed.Since(s.Restart) <= maxReread
+}
+
+// callUntilNear reads a copy of the slot to the end of the backlog, and on while a new one has built up.
+func (s *Stream) callUntilNear(ctx context.Context, ahead *lookahead, size identity.LSN) error {
 	// Cancelling a query breaks the connection, which has the last acknowledgement yet to carry.
 	steady := context.WithoutCancel(ctx)
 	scratch := temporaryName(s.cfg.Slot)
 	_, err := query(steady, s.conn, fmt.Sprintf("SELECT pg_copy_logical_replication_slot(%s, %s, true)", pg.Literal(s.cfg.Slot), pg.Literal(scratch)))
-	if err == nil {
-		slot, err = ReadSlot(steady, s.conn, scratch)
+	if err != nil {
+		return err
 	}
+	slot, err := ReadSlot(steady, s.conn, scratch)
 	if err == nil {
 		err = slot.Covers(s.cfg.From)
 	}
-	// The backlog is read to its end. What has come since must be large again.
-	for end, advanced := slot.WALEnd, time.Now(); err == nil && ctx.Err() == nil; size = min(4*size, maxCall) {
-		slot, err = s.call(ctx, scratch, min(slot.Confirmed+size, slot.WALEnd))
-		if least = minBacklog; slot.Confirmed < end {
-			least = 1
+	for end, advanced := slot.WALEnd, time.Now(); err == nil && ctx.Err() == nil; size = min(3*size, maxCall) {
+		// A small remainder is not worth reading all the rest again for.
+		upTo := slot.Confirmed + size
+		if upTo+size/2 >= slot.WALEnd {
+			upTo = slot.WALEnd
 		}
-		if err != nil || !slot.worthACall(least) {
+		if slot, err = s.call(ctx, ahead, scratch, upTo, size); err != nil {
+			return err
+		}
+		if s.large || !slot.worthACall(minBacklog) && (slot.Confirmed >= end || !slot.worthACall(1)) {
 			break
 		}
 		if time.Since(advanced) > advanceEvery {
@@ -65,56 +119,38 @@ func (s *Stream) readBacklog(ctx context.Context, slot SlotState) (identity.LSN,
 	if err == nil {
 		_, err = query(steady, s.conn, "SELECT pg_drop_replication_slot("+pg.Literal(scratch)+")")
 	}
-	if pg.State(err) != "" {
-		// Whatever the server objects to, a lack of slots or of temporary space
-		// for one, is left to the walsender.
-		err = fmt.Errorf("%w: %s", ErrNeedsWalsender, err.Error())
-	}
-	return slot.Confirmed, err
-}
-
-func (s SlotState) worthACall(least int64) bool {
-	return s.WALEnd.Since(s.Confirmed) >= least && s.Confirmed.Since(s.Restart) <= maxReread
+	return err
 }
 
 // call decodes the scratch slot up to an LSN, and returns its state after that.
-func (s *Stream) call(ctx context.Context, scratch string, upTo identity.LSN) (SlotState, error) {
+//
+// It asks for large transactions to be streamed, only to learn that one is next:
+// a call would spool it whole, and pass over it again and again before that.
+func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, upTo, size identity.LSN) (SlotState, error) {
 	args := fmt.Sprintf("%s, '%s', NULL", pg.Literal(scratch), upTo)
-	for _, o := range s.options() {
+	for _, o := range s.options(pg.Major(s.conn) >= 14) {
 		args += ", " + pg.Literal(o[0]) + ", " + pg.Literal(o[1])
 	}
-	steady := context.WithoutCancel(ctx)
-	rows := rowWriter(func(message []byte) error { return s.receive(ctx, message) })
-	if _, err := s.conn.CopyTo(steady, rows, "COPY (SELECT data FROM pg_logical_slot_get_binary_changes("+args+")) TO STDOUT (FORMAT binary)"); err != nil {
+	steady, began := context.WithoutCancel(ctx), time.Now()
+	rows := rowWriter(func(message []byte) error {
+		if s.large = s.large || bytes.HasPrefix(message, []byte{'S'}); s.large {
+			return nil
+		}
+		return ahead.add(ctx, message)
+	})
+	tag, err := s.conn.CopyTo(steady, rows, fmt.Sprintf(
+		"SET LOCAL logical_decoding_work_mem = %d; COPY (SELECT data FROM pg_logical_slot_get_binary_changes(%s)) TO STDOUT (FORMAT binary)",
+		min(max(size, firstCall)/2, maxLarge)>>10, args))
+	if err != nil {
 		return SlotState{}, err
+	}
+	if s.large {
+		return SlotState{}, ahead.send(ctx, nil)
 	}
 	slot, err := ReadSlot(steady, s.conn, scratch)
 	if err != nil {
 		return slot, err
 	}
-	asOf := slot.Now
-	if slot.Confirmed < slot.WALEnd {
-		asOf = s.gate.last.Time
-	}
-	return slot, s.progress(ctx, slot.Confirmed, asOf)
-}
-
-// CopyHeader begins the binary COPY format.
-const CopyHeader = "PGCOPY\n\xff\r\n\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x00"
-
-// A rowWriter is given the value of each row of a binary COPY of one column.
-// The server sends a row a message, the first one behind the header.
-type rowWriter func(value []byte) error
-
-func (w rowWriter) Write(data []byte) (int, error) {
-	r := cursor{rest: bytes.TrimPrefix(data, []byte(CopyHeader))}
-	fields := int16(r.uint16())
-	if fields == -1 {
-		return len(data), nil
-	}
-	value := r.take(int(r.uint32()))
-	if r.failed || fields != 1 || len(r.rest) > 0 {
-		return 0, errMalformed
-	}
-	return len(data), w(value)
+	s.cfg.Log.Debug().Stringer("lsn", slot.Confirmed).Int64("messages", tag.RowsAffected()).Dur("took", time.Since(began)).Msg("read a part of the backlog")
+	return slot, ahead.reach(ctx, slot)
 }

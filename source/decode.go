@@ -9,7 +9,7 @@ import (
 	"github.com/pgratchet/pgratchet/identity"
 )
 
-// A decoder turns pgoutput messages, protocol version 1, into events.
+// A decoder turns pgoutput messages, protocol version 1 or 2, into events.
 //
 // pglogrepl has a parser, but it allocates for every column and panics on short
 // input. This one only finds and checks the bounds of each tuple.
@@ -25,6 +25,11 @@ type decoder struct {
 	lsn   identity.LSN
 	xid   uint32
 	empty bool
+
+	// early is whether the current transaction is being streamed ahead of its
+	// commit, and block whether one of its parts is open. next is the position.
+	early, block bool
+	next         identity.LSN
 }
 
 const arenaBlock = 256 << 10
@@ -37,24 +42,33 @@ func newDecoder() *decoder { return &decoder{relations: map[uint32]*Relation{}} 
 func (d *decoder) decode(message []byte) error {
 	r := cursor{rest: message}
 	kind := r.byte()
+	if d.block && kind != 'E' && kind != 'O' {
+		r.uint32() // the subtransaction, which matters only if it aborts
+	}
 	switch kind {
 	case 'B':
+		if d.early {
+			return ErrGuessedWrong
+		}
 		r.require(!d.open)
 		d.lsn = identity.LSN(r.uint64())
 		r.uint64() // the commit time comes again with the commit
 		d.xid, d.open, d.empty = r.uint32(), true, true
 	case 'C':
+		r.require(!d.early)
 		d.commit(&r)
+	case 'S', 'E', 'c', 'A':
+		if err := d.streamed(&r, kind); err != nil {
+			return err
+		}
 	case 'R':
-		d.relation(&r, message)
+		d.relation(&r)
 	case 'I', 'U', 'D':
 		d.change(&r, Kind(kind))
 	case 'T':
 		d.truncate(&r)
-	case 'O', 'Y', 'M', 'A':
-		// Origins, type names and messages mean nothing here. Nor does the abort
-		// of a streamed transaction: we ask for none, so none was applied.
-		return nil
+	case 'O', 'Y', 'M':
+		return nil // origins, type names and messages mean nothing here
 	default:
 		r.require(false)
 	}
@@ -64,20 +78,51 @@ func (d *decoder) decode(message []byte) error {
 	return nil
 }
 
+// streamed follows a transaction that arrives before its commit, on the guess
+// that it will be the next to commit, and whole.
+func (d *decoder) streamed(r *cursor, kind byte) error {
+	if kind == 'E' {
+		r.require(d.block)
+		d.block = false
+		return nil
+	}
+	xid := r.uint32()
+	r.require(!d.block)
+	switch {
+	case r.failed:
+	case kind == 'A' && !d.early:
+		r.rest = nil // version 18 may send the abort of a transaction that it never streamed
+	case kind == 'A' || d.early && xid != d.xid || d.next == 0:
+		return ErrGuessedWrong
+	case kind == 'S':
+		if first := r.byte() == 1; first {
+			r.require(!d.open)
+			d.xid, d.lsn, d.open, d.empty, d.early = xid, d.next, true, true, true
+		}
+		r.require(d.early)
+		d.block = true
+	default:
+		r.require(d.early)
+		d.commit(r)
+	}
+	return nil
+}
+
 func (d *decoder) commit(r *cursor) {
 	r.byte() // flags
 	e := Event{Kind: Commit, XID: d.xid, LSN: identity.LSN(r.uint64()), End: identity.LSN(r.uint64()), micros: int64(r.uint64())}
-	r.require(d.open && e.LSN == d.lsn && e.End > e.LSN)
+	r.require(d.open && (e.LSN == d.lsn || d.early && e.LSN > d.lsn) && e.End > e.LSN)
 	if d.empty {
 		// Up to version 14 the source also sends the transactions that touch none of our tables.
 		e.Kind, e.LSN = Progress, e.End
 	}
-	d.open = false
+	d.open, d.early = false, false
 	d.emit(r, e)
 }
 
-func (d *decoder) relation(r *cursor, message []byte) {
-	rel := &Relation{OID: r.uint32(), Schema: r.string(), Name: r.string(), Full: r.byte() == 'f', message: bytes.Clone(message)}
+func (d *decoder) relation(r *cursor) {
+	message := append([]byte{'R'}, r.rest...)
+	rel := &Relation{OID: r.uint32(), Schema: r.string(), Name: r.string(), Full: r.byte() == 'f', message: message}
 	for n := r.uint16(); n > 0 && !r.failed; n-- {
 		rel.Columns = append(rel.Columns, Column{Key: r.byte()&1 != 0, Name: r.string(), TypeOID: r.uint32(), TypMod: int32(r.uint32())})
 	}
@@ -137,7 +182,7 @@ func (d *decoder) newChange(r *cursor, kind Kind) Event {
 	rel := d.relations[r.uint32()]
 	r.require(d.open && rel != nil)
 	d.empty = false
-	return Event{Kind: kind, XID: d.xid, LSN: d.lsn, Relation: rel}
+	return Event{Kind: kind, Early: d.early, XID: d.xid, LSN: d.lsn, Relation: rel}
 }
 
 func (d *decoder) emit(r *cursor, e Event) {

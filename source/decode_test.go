@@ -76,7 +76,7 @@ func TestMalformedMessages(t *testing.T) {
 		"row of an unknown table": {beginMessage, insertMessage},
 		"too few columns":         {beginMessage, relationMessage, "I" + one + "N\x00\x01n"},
 		"insert with no value":    {beginMessage, relationMessage, "I" + one + "N\x00\x02nu"},
-		"streamed transaction":    {"S" + one + "\x01"},
+		"end of no streamed part": {"E"},
 	} {
 		last := len(messages) - 1
 		require.ErrorIs(t, decoded(t, messages[:last]...).decode([]byte(messages[last])), errMalformed, name)

@@ -26,7 +26,10 @@ type Event struct {
 	Kind Kind
 	// Partial is whether New has Unchanged values. Those of its replica identity never are.
 	Partial bool
-	XID     uint32
+	// Early marks a change sent before its transaction was known to commit next.
+	// Its LSN is only a lower bound, until the Commit comes.
+	Early bool
+	XID   uint32
 	// LSN is the start of the transaction's commit record: its commit LSN. For
 	// Progress it equals End.
 	LSN identity.LSN

@@ -42,9 +42,11 @@ func (q *queue) put(ctx context.Context, events []Event, due bool) error {
 	q.events = append(q.events, events...)
 	q.size += size
 	full := q.size >= q.limit
-	q.due = q.due || due || full
+	// An idle applier is better off with a fair batch now than a full one later.
+	due = due || q.size >= q.limit/8
+	q.due = q.due || due
 	q.mu.Unlock()
-	if due || full {
+	if due {
 		signal(q.filled)
 	}
 	for full {

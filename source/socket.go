@@ -10,12 +10,13 @@ import (
 //
 // The walsender writes each message by itself. A reader that keeps up is woken
 // for every one, and the wake-ups cost the sender more than the decoding does.
-// Letting the socket fill for a millisecond halves the time to drain a backlog.
+// Letting the socket fill for a moment halves the time to drain a backlog.
 type socket struct {
 	net.Conn
 	// silence, once set, is the longest that a read waits.
 	silence atomic.Int64
-	paced   atomic.Bool
+	// pace is the pause after a small read.
+	pace atomic.Int64
 
 	buffer, unread []byte
 	// next is the earliest time for the next read.
@@ -24,16 +25,16 @@ type socket struct {
 
 const (
 	readSize = 512 << 10
-	readPace = time.Millisecond
+	// livePace adds little to a fresh commit's delay. Late ones can wait for latePace.
+	livePace = time.Millisecond
+	latePace = 10 * time.Millisecond
 )
 
 func newSocket(conn net.Conn) *socket { return &socket{Conn: conn, buffer: make([]byte, readSize)} }
 
 func (s *socket) Read(p []byte) (int, error) {
 	if len(s.unread) == 0 {
-		if s.paced.Load() {
-			time.Sleep(time.Until(s.next))
-		}
+		time.Sleep(time.Until(s.next))
 		if silence := time.Duration(s.silence.Load()); silence > 0 {
 			if err := s.SetReadDeadline(time.Now().Add(silence)); err != nil {
 				return 0, err
@@ -44,8 +45,8 @@ func (s *socket) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		s.unread = s.buffer[:n]
-		if n < readSize/16 {
-			s.next = time.Now().Add(readPace)
+		if n < readSize/2 {
+			s.next = time.Now().Add(time.Duration(s.pace.Load()))
 		}
 	}
 	n := copy(p, s.unread)

@@ -32,14 +32,8 @@ func AppendSpool(b []byte, changes []*Event) []byte {
 func DecodeSpool(b []byte) ([]Event, error) {
 	d := newDecoder()
 	d.open = true
-	for r := (cursor{rest: b}); len(r.rest) > 0; {
-		message := r.take(int(r.uint32()))
-		if r.failed {
-			return nil, errMalformed
-		}
-		if err := d.decode(message); err != nil {
-			return nil, err
-		}
+	if err := eachFramed(b, d.decode); err != nil {
+		return nil, err
 	}
 	return d.events, nil
 }

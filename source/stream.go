@@ -20,6 +20,7 @@ import (
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/rs/zerolog"
 
 	"github.com/pgratchet/pgratchet/identity"
 	"github.com/pgratchet/pgratchet/internal/fault"
@@ -37,6 +38,8 @@ var (
 	ErrBehind = errors.New("the walsender has fallen behind")
 	// ErrNeedsWalsender asks for tuning.RouteWalsender.
 	ErrNeedsWalsender = errors.New("the backlog cannot be read through SQL")
+	// ErrGuessedWrong asks for Cautious: a transaction was sent early, and did not commit next.
+	ErrGuessedWrong = errors.New("a large transaction did not commit next")
 	// ErrNeedsText asks for values in text form.
 	ErrNeedsText = errors.New("a value cannot travel in binary form")
 )
@@ -60,11 +63,14 @@ type Config struct {
 	Last identity.Commit
 	// Held is called once the walsender holds the slot, to check it again: the
 	// server starts past From, without a word, if someone has moved the slot there.
-	Held       func(ctx context.Context, acknowledged identity.LSN) error
-	Route      tuning.Route
+	Held  func(ctx context.Context, acknowledged identity.LSN) error
+	Route tuning.Route
+	// Cautious starts on the walsender, and sends no transaction before its commit.
+	Cautious   bool
 	QueueBytes int
 	// Silence is how long the source may say nothing before it counts as gone.
 	Silence time.Duration
+	Log     zerolog.Logger
 }
 
 // A Stream reads a slot in the background. One goroutine may use it.
@@ -77,6 +83,12 @@ type Stream struct {
 	queue   *queue
 	// sent is the source's clock when the walsender sent the latest message.
 	sent time.Time
+	// run counts the walsender's messages since the last commit.
+	run int
+	// large is whether the backlog route ended at a large transaction, and
+	// backlogEnd where the WAL ended then.
+	large      bool
+	backlogEnd identity.LSN
 
 	// durable is the position that the slot may be moved to.
 	durable atomic.Uint64
@@ -175,6 +187,9 @@ func (s *Stream) receive(ctx context.Context, message []byte) error {
 
 // progress notes that the source has sent every commit before lsn.
 func (s *Stream) progress(ctx context.Context, lsn identity.LSN, now time.Time) error {
+	if s.decoder.early && lsn >= s.backlogEnd {
+		return ErrGuessedWrong // it is still running, and the target must not wait for it
+	}
 	if s.decoder.open {
 		return nil
 	}
@@ -239,8 +254,12 @@ func (s *Stream) explain(err error) error {
 }
 
 // options returns pgoutput's options, as names and values.
-func (s *Stream) options() [][2]string {
+func (s *Stream) options(streaming bool) [][2]string {
 	options := [][2]string{{"proto_version", "1"}, {"publication_names", pg.Idents(s.cfg.Publications)}}
+	if streaming {
+		options[0][1] = "2"
+		options = append(options, [2]string{"streaming", "true"})
+	}
 	if s.cfg.Binary {
 		options = append(options, [2]string{"binary", "true"})
 	}

@@ -24,19 +24,28 @@ const (
 	// A walsender that sends commits behindBy late, after it has had behindAfter
 	// to settle, gives way to the backlog route.
 	behindBy    = 5 * time.Second
-	behindAfter = 30 * time.Second
+	behindAfter = 15 * time.Second
 	// farewell bounds the wait for the server to take the last acknowledgement.
 	farewell = time.Second
 )
 
 // readWalsender streams from start until ctx ends or something fails.
 func (s *Stream) readWalsender(ctx context.Context, start identity.LSN) error {
+	// The source sends a transaction only after decoding all of it, through a file
+	// if it is large. With one such next in a backlog, we have it streamed instead,
+	// and the target starts on it at once. That is a guess: if another commits
+	// first, or a part of it aborts, all of it is undone and read the usual way.
+	guess := s.large && s.gate.proven && start >= s.cfg.From
+	if guess {
+		if _, err := query(ctx, s.conn, fmt.Sprintf("SET logical_decoding_work_mem = %d", firstCall/2>>10)); err != nil {
+			return err
+		}
+	}
 	var args []string
-	for _, o := range s.options() {
+	for _, o := range s.options(guess) {
 		args = append(args, o[0]+" '"+strings.ReplaceAll(o[1], "'", "''")+"'")
 	}
 	// Even a stream that is closing starts: its acknowledgement has no other way to the slot.
-	s.socket.paced.Store(true)
 	err := pglogrepl.StartReplication(context.WithoutCancel(ctx), s.conn, s.cfg.Slot, pglogrepl.LSN(start),
 		pglogrepl.StartReplicationOptions{Mode: pglogrepl.LogicalReplication, PluginArgs: args})
 	if err != nil {
@@ -95,6 +104,7 @@ func (s *Stream) receiveData(ctx context.Context, data []byte, settled time.Time
 		if err != nil {
 			return errors.Join(errMalformed, err)
 		}
+		s.socket.pace.Store(int64(livePace))
 		return s.progress(ctx, identity.LSN(keepalive.ServerWALEnd), keepalive.ServerTime)
 	}
 	xlog, err := pglogrepl.ParseXLogData(data[1:])
@@ -102,19 +112,33 @@ func (s *Stream) receiveData(ctx context.Context, data []byte, settled time.Time
 		return errors.Join(errMalformed, err)
 	}
 	s.sent = xlog.ServerTime
+	if s.decoder.next = s.gate.seen; !s.large || identity.LSN(xlog.WALStart) > s.backlogEnd {
+		s.decoder.next = 0 // no guess is made, or goes on, past the backlog
+	}
 	before := s.gate.last.End
 	if err := s.receive(ctx, xlog.WALData); err != nil {
 		return err
 	}
-	if s.cfg.Route == tuning.RouteAuto && s.gate.last.End != before &&
-		s.gate.last.End.Since(before) < maxStride && xlog.ServerTime.Sub(s.gate.last.Time) > behindBy && time.Now().After(settled) {
+	if s.run++; s.gate.last.End == before {
+		if s.run == longRun {
+			s.socket.pace.Store(int64(latePace))
+		}
+		return nil
+	}
+	late, pace := s.sent.Sub(s.gate.last.Time), livePace
+	if late > fresh {
+		pace = latePace
+	}
+	s.socket.pace.Store(int64(pace))
+	small := s.run < longRun
+	if s.run = 0; s.cfg.Route == tuning.RouteAuto && small && late > behindBy && time.Now().After(settled) {
 		return ErrBehind
 	}
 	return nil
 }
 
-// maxStride tells a run of small transactions from one that is late because it is large.
-const maxStride = 1 << 20
+// longRun is the number of messages from which a transaction is late for being large.
+const longRun = 5000
 
 // sendFeedback reports the durable position until ctx ends, and once more then.
 // It never waits for the applier, so a slow target cannot time the walsender out.

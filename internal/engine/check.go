@@ -21,19 +21,7 @@ func (s *session) preflight(ctx context.Context, mode preflight.Mode) error {
 	if s.checked && mode == preflight.ExistingStream {
 		return nil
 	}
-	// The control connections need no privilege, so every lack of one can be reported.
-	var findings []preflight.Finding
-	err := s.sources.With(ctx, "check", func(ctx context.Context, source *pgx.Conn) error {
-		target, err := s.targetHost.Connect(ctx, "check")
-		if err != nil {
-			return err
-		}
-		defer target.Close(ctx)
-		findings, err = preflight.Run(ctx, preflight.Input{
-			Source: source, Target: target, Scope: s.scope(), Mode: mode, Budget: s.cfg.Budget, NoOwner: s.stream.Settings.NoOwner,
-		})
-		return err
-	})
+	findings, err := s.inspect(ctx, mode)
 	if err != nil {
 		return err
 	}
@@ -49,6 +37,29 @@ func (s *session) preflight(ctx context.Context, mode preflight.Mode) error {
 	}
 	s.checked = err == nil
 	return err
+}
+
+// inspect runs the checks on connections that need no privilege, so that every lack of one is reported.
+func (s *session) inspect(ctx context.Context, mode preflight.Mode) (findings []preflight.Finding, err error) {
+	run := func(ctx context.Context, source, target *pgx.Conn) (err error) {
+		findings, err = preflight.Run(ctx, preflight.Input{
+			Source: source, Target: target, Scope: s.scope(), Mode: mode, Budget: s.cfg.Budget, NoOwner: s.stream.Settings.NoOwner,
+		})
+		return err
+	}
+	if mode == preflight.ExistingStream { // these checks are quick
+		err = s.onSource(ctx, func(ctx context.Context, source *pgx.Conn) error {
+			return s.onTarget(ctx, func(ctx context.Context, target *pgx.Conn) error { return run(ctx, source, target) })
+		})
+		return findings, err
+	}
+	target, err := s.targetHost.Connect(ctx, "check")
+	if err != nil {
+		return nil, err
+	}
+	defer target.Close(ctx)
+	err = s.sources.With(ctx, "check", func(ctx context.Context, source *pgx.Conn) error { return run(ctx, source, target) })
+	return findings, err
 }
 
 // Check lists what Sync would meet.

@@ -58,6 +58,8 @@ type session struct {
 	writer   *pgx.Conn
 	applier  *apply.Applier
 	reader   *source.Stream
+	// cautious is whether the last reader guessed wrong.
+	cautious bool
 	round    *round
 	look     look
 

@@ -21,7 +21,7 @@ import (
 
 // batchBytes bounds the queue, and so a batch. With one batch being written
 // and one being read, the stream's data takes about twice this.
-const batchBytes = 32 << 20
+const batchBytes = 24 << 20
 
 func queueBytes(ctx context.Context) int {
 	if n := tuning.From(ctx).BatchBytes; n > 0 {
@@ -47,7 +47,7 @@ func (s *session) startApplier(ctx context.Context) (err error) {
 		return err
 	}
 	cfg := apply.Config{
-		Stream: s.stream, Plain: tuning.From(ctx).Plain, ChunkBytes: queueBytes(ctx) / 4, SkipLSN: s.options.SkipLSN,
+		Stream: s.stream, Plain: tuning.From(ctx).Plain, ChunkBytes: queueBytes(ctx) / 8, SkipLSN: s.options.SkipLSN,
 		SameCluster: s.pin.SystemID == s.targetPin.SystemID && s.sameCluster(ctx), SearchPath: s.searchPath,
 		OnCommit: s.committed, Log: s.log,
 	}
@@ -78,6 +78,7 @@ func (s *session) committed(pos position.Position, changes int) {
 	}
 	s.durable = pos.LSN
 	s.healthy()
+	s.log.Debug().Stringer("lsn", pos.LSN).Int("changes", changes).Msg("committed")
 	s.tally(func(r *report.Sync) {
 		r.AppliedLSN, r.Changes, s.committedAt = pos.LSN, r.Changes+int64(changes), time.Now()
 	})
@@ -111,7 +112,7 @@ func (s *session) startReader(ctx context.Context) (err error) {
 	}
 	s.reader, err = source.Open(ctx, source.Config{
 		Host: s.sourceHost, Pin: s.pin, Slot: slot, Publications: publications, Binary: binary,
-		From: pos.LSN, Last: pos.Last, Route: s.route, QueueBytes: queueBytes(ctx), Silence: s.silence,
+		From: pos.LSN, Last: pos.Last, Route: s.route, Cautious: s.cautious || s.options.SkipLSN >= pos.LSN, QueueBytes: queueBytes(ctx), Silence: s.silence, Log: s.log,
 		Held: func(ctx context.Context, acknowledged identity.LSN) error {
 			state, err := s.readSlot(ctx)
 			if err != nil {
@@ -165,7 +166,11 @@ func (s *session) step(ctx context.Context, limit identity.LSN) error {
 	case errors.Is(err, source.ErrNeedsWalsender):
 		s.log.Info().Err(err).Msg("reading through the walsender")
 		s.route = tuning.RouteWalsender
+	case errors.Is(err, source.ErrGuessedWrong):
+		s.log.Debug().Err(err).Msg("reading it again")
+		s.cautious = true
 	case errors.Is(err, source.ErrBehind):
+		s.cautious = false
 		s.log.Debug().Msg("the stream has fallen behind; looking for a backlog")
 	default:
 		return err

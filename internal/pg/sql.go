@@ -47,28 +47,46 @@ func Major(conn *pgconn.PgConn) int {
 	return major
 }
 
+// quickly spares a statement the round trip that learns its parameters' types,
+// when the text of each argument does not depend on them.
+func quickly(args []any) []any {
+	for _, arg := range args {
+		switch arg.(type) {
+		case string, bool, int, int32, int64, uint32, []string, []uint32:
+		default:
+			return args
+		}
+	}
+	return append([]any{pgx.QueryExecModeExec}, args...)
+}
+
+// Row runs a query of one row.
+func Row(ctx context.Context, conn *pgx.Conn, sql string, args ...any) pgx.Row {
+	return conn.QueryRow(ctx, sql, quickly(args)...)
+}
+
 // Collect runs a query and scans each row into a T, field by field in order.
 func Collect[T any](ctx context.Context, conn *pgx.Conn, sql string, args ...any) ([]T, error) {
-	rows, _ := conn.Query(ctx, sql, args...) // the error comes back through rows
+	rows, _ := conn.Query(ctx, sql, quickly(args)...) // the error comes back through rows
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[T])
 }
 
 // Column runs a query of one column and returns its values.
 func Column[T any](ctx context.Context, conn *pgx.Conn, sql string, args ...any) ([]T, error) {
-	rows, _ := conn.Query(ctx, sql, args...) // the error comes back through rows
+	rows, _ := conn.Query(ctx, sql, quickly(args)...) // the error comes back through rows
 	return pgx.CollectRows(rows, pgx.RowTo[T])
 }
 
 // Value runs a query of one row and one column.
 func Value[T any](ctx context.Context, conn *pgx.Conn, sql string, args ...any) (T, error) {
 	var v T
-	err := conn.QueryRow(ctx, sql, args...).Scan(&v)
+	err := Row(ctx, conn, sql, args...).Scan(&v)
 	return v, err
 }
 
 // Exec runs one statement with parameters, or several without.
 func Exec(ctx context.Context, conn *pgx.Conn, sql string, args ...any) error {
-	_, err := conn.Exec(ctx, sql, args...)
+	_, err := conn.Exec(ctx, sql, quickly(args)...)
 	return err
 }
 
