@@ -19,6 +19,7 @@ const bigSQL = `CREATE FUNCTION big(n int) RETURNS text LANGUAGE sql
 // A sqlCase is one case of a file in the format of testdata/README.md.
 type sqlCase struct {
 	name                           string
+	muted                          bool
 	since                          int
 	extension                      string
 	sourceDatabase, targetDatabase string
@@ -49,6 +50,8 @@ func parseCase(t *testing.T, text string) sqlCase {
 			section = &c.target
 		case "-- stream":
 			section = &c.stream
+		case "-- muted":
+			c.muted = true
 		case "-- since":
 			var err error
 			c.since, err = strconv.Atoi(value)

@@ -70,6 +70,9 @@ func (c sqlCase) runModes(t *testing.T, source, target *pgtest.Cluster) {
 				runStatements(t, pair.Source, c.stream, func() {})
 			}
 			stream.catchUp(t)
+			if c.muted {
+				stream.drop(t)
+			}
 			pair.RequireSame(t)
 		})
 	}

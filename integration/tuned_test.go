@@ -21,8 +21,18 @@ type tunedStream struct {
 }
 
 func (s tunedStream) sync(ctx context.Context, opts pgratchet.SyncOptions) error {
-	_, err := pgratchet.Sync(tuning.With(ctx, s.knobs), pgratchet.Config{Source: s.Source.URL, Target: s.Target.URL}, opts)
+	_, err := pgratchet.Sync(tuning.With(ctx, s.knobs), s.config(), opts)
 	return err
+}
+
+func (s tunedStream) config() pgratchet.Config {
+	return pgratchet.Config{Source: s.Source.URL, Target: s.Target.URL}
+}
+
+func (s tunedStream) drop(t *testing.T) {
+	t.Helper()
+	_, err := pgratchet.Drop(t.Context(), s.config(), pgratchet.DropOptions{})
+	require.NoError(t, err)
 }
 
 // catchUp makes the first copy, or applies all that was written since the last run.
