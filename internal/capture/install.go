@@ -137,11 +137,11 @@ func (s stream) createObjects(ctx context.Context, conn *pgx.Conn) error {
 		return err
 	}
 	var script []string
+	private := []string{"forced_identity", EventTable(s.StreamID)}
 	if !hasSchema {
-		script = append(script, "CREATE SCHEMA pgratchet")
+		script, private = append(script, "CREATE SCHEMA pgratchet"), append(private, "pgratchet")
 	}
 	script = append(script, tables)
-	private := []string{"forced_identity", EventTable(s.StreamID)}
 	for _, f := range functions {
 		body, err := s.render(f.template)
 		if err != nil {

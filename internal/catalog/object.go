@@ -7,6 +7,9 @@ const (
 	ClassDefault  = 2604
 )
 
+// FirstUserOID is the lowest OID that an object made after initdb can have.
+const FirstUserOID = 16384
+
 // Relation returns the key of a table, view, index or sequence.
 func Relation(oid uint32) Ref { return Ref{ClassRelation, oid} }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -25,6 +24,8 @@ type change struct {
 	commit bool
 	// remute says that a trigger or a rule may have been enabled.
 	remute bool
+	// typesRenamed says that stored columns may name their types wrongly.
+	typesRenamed bool
 	// failed is told of each step that could not be done, and may end the change.
 	failed func(step, error) error
 }
@@ -67,7 +68,10 @@ func (c *change) follow(ctx context.Context, gone []*catalog.Object, described c
 		}
 		c.put(o)
 	}
-	return c.converge(ctx, changed, olds)
+	if err := c.converge(ctx, changed, olds); err != nil || !c.typesRenamed {
+		return err
+	}
+	return c.rereadTypes(ctx, described)
 }
 
 // converge makes the target's objects, which olds describes, into the stored ones.
@@ -155,9 +159,14 @@ func sortForCreation(objects []*catalog.Object, stored, described catalog.Catalo
 		}
 		return d
 	}
+	rank := func(o *catalog.Object) int {
+		if o.Parent.Class == catalog.ClassType { // a domain in an array column can take no new check
+			return slices.Index(creationOrder, catalog.KindAggregate)
+		}
+		return slices.Index(creationOrder, o.Kind)
+	}
 	slices.SortFunc(objects, func(a, b *catalog.Object) int {
-		return cmp.Or(cmp.Compare(slices.Index(creationOrder, a.Kind), slices.Index(creationOrder, b.Kind)),
-			cmp.Compare(depth(a), depth(b)), cmp.Compare(a.OID, b.OID))
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(depth(a), depth(b)), cmp.Compare(a.OID, b.OID))
 	})
 }
 
@@ -203,54 +212,4 @@ func (c *change) alterOnly(o *catalog.Object) string {
 		return "ALTER TABLE ONLY " + c.objects.Ident(o) + " "
 	}
 	return c.alter(o)
-}
-
-// rename gives the target's objects their new names and schemas.
-func (c *change) rename(ctx context.Context, objects []*catalog.Object) error {
-	var steps []step
-	for _, o := range objects {
-		if old := c.objects[o.Ref]; old != nil && !old.Unselected && (old.Name != o.Name || old.Schema != o.Schema) {
-			steps = append(steps, step{object: o, vital: o.Kind == catalog.KindTable, do: func() error { return c.move(ctx, o) }})
-		}
-	}
-	return c.run(ctx, steps)
-}
-
-func (c *change) move(ctx context.Context, o *catalog.Object) error {
-	old := c.objects[o.Ref] // an earlier rename may have moved it
-	moved := *old
-	var script []string
-	if old.Schema != o.Schema && o.Kind != catalog.KindSchema && !o.NamedInParent() && o.Kind != catalog.KindIndex {
-		script = append(script, c.alter(old)+"SET SCHEMA "+pg.Ident(o.Schema))
-		moved.Schema = o.Schema
-	}
-	if old.Name != o.Name && o.Kind == catalog.KindConstraint {
-		script = append(script, c.alter(c.objects[o.Parent])+"RENAME CONSTRAINT "+pg.Ident(old.Name)+" TO "+pg.Ident(o.Name))
-	} else if old.Name != o.Name {
-		script = append(script, c.alter(&moved)+"RENAME TO "+pg.Ident(o.Name))
-	}
-	// It is absent if it waits to be created, or was renamed with its parent's.
-	present, err := c.exists(ctx, old)
-	if err == nil && present {
-		err = pg.Exec(ctx, c.conn, strings.Join(script, "; "))
-	}
-	if err != nil {
-		return err
-	}
-
-	c.edit(old, func(e *catalog.Object) { e.Schema, e.Name = o.Schema, o.Name })
-	relocate := func(e *catalog.Object) { e.Schema = o.Schema }
-	for ref := range maps.Clone(c.parts[o.Ref]) {
-		if part := c.objects[ref]; part.Kind != catalog.KindStatistics && part.Schema != o.Schema {
-			c.edit(part, relocate)
-		}
-	}
-	if o.Kind == catalog.KindSchema {
-		for _, member := range c.objects {
-			if member.Schema == old.Name {
-				c.edit(member, relocate)
-			}
-		}
-	}
-	return nil
 }

@@ -45,17 +45,11 @@ func (f *Follower) Reconcile(ctx context.Context, conn *pgx.Conn, live catalog.C
 			wanted[ref] = o
 		}
 	}
-	var gone []*catalog.Object
-	for ref, o := range f.objects {
-		if live[ref] == nil && concerns(o) {
-			gone = append(gone, o)
-		}
-	}
 
 	// Only the stored descriptions can tell a rename from a drop, so they go first.
 	// What fails here is seen to next, by looking at what the target really has.
 	c.failed = func(step, error) error { return nil }
-	if err := c.follow(ctx, gone, wanted); err != nil {
+	if err := c.follow(ctx, f.obsolete(live, concerns), wanted); err != nil {
 		return Effect{}, err
 	}
 	broken := catalog.Catalog{}
@@ -78,6 +72,33 @@ func (f *Follower) Reconcile(ctx context.Context, conn *pgx.Conn, live catalog.C
 		return Effect{}, err
 	}
 	return c.finish(ctx, nil)
+}
+
+// obsolete returns the stored objects of concern that live lacks. It spares what
+// other tables still need: dropping that would cascade to their columns.
+func (f *Follower) obsolete(live catalog.Catalog, concerns func(*catalog.Object) bool) []*catalog.Object {
+	needed := refSet{}
+	var spare func(o *catalog.Object)
+	spare = func(o *catalog.Object) {
+		for _, need := range o.Needs {
+			if next := f.objects[need.Ref]; next != nil && !needed[need.Ref] && next.Kind != catalog.KindTable {
+				needed[need.Ref] = true
+				spare(next)
+			}
+		}
+	}
+	for _, o := range f.objects {
+		if o.HoldsRows() && !concerns(o) {
+			spare(o)
+		}
+	}
+	var gone []*catalog.Object
+	for ref, o := range f.objects {
+		if live[ref] == nil && concerns(o) && !needed[ref] {
+			gone = append(gone, o)
+		}
+	}
+	return gone
 }
 
 // entangled returns tables with those that cannot be changed apart from them:

@@ -29,7 +29,8 @@ type step struct {
 type phase int
 
 const (
-	prepare phase = iota // what a table's definition may name
+	detach  phase = iota
+	prepare       // what a table's definition may name
 	define
 	attach
 	attachIndex

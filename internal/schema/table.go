@@ -57,9 +57,9 @@ func (p *plan) leaveParents(old, o *catalog.Object) {
 		switch stays := slices.Contains(o.Inherits, parent.OID) && old.Bound == o.Bound; {
 		case stays:
 		case old.Bound != "":
-			p.shape(prepare, o, p.alter(parent)+"DETACH PARTITION "+p.objects.Ident(o), "")
+			p.shape(detach, o, p.alter(parent)+"DETACH PARTITION "+p.objects.Ident(o), "")
 		default:
-			p.shape(prepare, o, p.alter(o)+"NO INHERIT "+p.objects.Ident(parent), "")
+			p.shape(detach, o, p.alter(o)+"NO INHERIT "+p.objects.Ident(parent), "")
 		}
 	}
 }
@@ -134,7 +134,7 @@ func (p *plan) columns(old, o *catalog.Object) {
 	}
 	stored := o.Kind == catalog.KindTable || o.Kind == catalog.KindType // a view's query decides its columns
 	for _, was := range old.Attributes {
-		if stored && o.Attribute(was.Num) == nil && (!was.Inherited || old.Bound == "") {
+		if stored && o.Attribute(was.Num) == nil && (old.Bound == "" || o.Bound == "") {
 			// With ONLY, each heir decides for itself, as it did on the source.
 			prefix := p.alterOnly(o)
 			if o.Partitioned {
@@ -143,10 +143,18 @@ func (p *plan) columns(old, o *catalog.Object) {
 			p.shape(prepare, o, fmt.Sprintf("%sDROP %s IF EXISTS %s CASCADE", prefix, noun, pg.Ident(was.Name)), "")
 		}
 	}
+	var aside, back []string // by way of a spare name, since columns may have swapped theirs
+	rename := func(from, to string) string {
+		return fmt.Sprintf("%sRENAME %s %s TO %s%s", p.alter(o), noun, pg.Ident(from), pg.Ident(to), cascade)
+	}
 	for _, a := range o.Attributes {
-		if was := old.Attribute(a.Num); was != nil && was.Name != a.Name && !was.Inherited && !a.Omitted {
-			p.shape(prepare, o, fmt.Sprintf("%sRENAME %s %s TO %s%s", p.alter(o), noun, pg.Ident(was.Name), pg.Ident(a.Name), cascade), "")
+		if was := old.Attribute(a.Num); was != nil && was.Name != a.Name && (!was.Inherited || !a.Inherited) && !a.Omitted {
+			spare := fmt.Sprintf("pgratchet_%d", a.Num)
+			aside, back = append(aside, rename(was.Name, spare)), append(back, rename(spare, a.Name))
 		}
+	}
+	if len(aside) > 0 {
+		p.shape(prepare, o, strings.Join(slices.Concat(aside, back), "; "), "")
 	}
 	for i := range o.Attributes {
 		a := &o.Attributes[i]
@@ -197,7 +205,7 @@ func (p *plan) alterColumn(o *catalog.Object, was, a *catalog.Attribute) {
 		p.shape(define, o, prefix+"DROP EXPRESSION", "")
 	}
 	switch {
-	case was.Inherited || !retyped(was, a):
+	case was.Inherited && a.Inherited || !retyped(was, a):
 	case a.Generated:
 		p.shape(define, o, prefix+"TYPE "+typeSQL(a), "")
 	default:
@@ -217,7 +225,12 @@ func (p *plan) alterColumn(o *catalog.Object, was, a *catalog.Attribute) {
 func (p *plan) nullability(o *catalog.Object, was, a *catalog.Attribute) {
 	prefix := p.alter(o) + "ALTER COLUMN " + pg.Ident(a.Name) + " "
 	named := p.major >= 18 && a.NotNullName != ""
+	inherits := func(parent *catalog.Object) bool {
+		theirs := parent.AttributeNamed(a.Name)
+		return theirs != nil && theirs.NotNull
+	}
 	switch {
+	case a.NotNull && o.Bound == "" && slices.ContainsFunc(p.parents(o), inherits):
 	case was.NotNull && !a.NotNull:
 		p.add(define, o, prefix+"DROP NOT NULL")
 	case !was.NotNull && a.NotNull && named && !a.Inherited:

@@ -22,6 +22,8 @@ SELECT DISTINCT format('REVOKE ALL ON %s FROM %s CASCADE', object,
                        CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
 FROM (SELECT oid::regclass::text, relowner, relacl, relname FROM pg_class WHERE relnamespace = 'pgratchet'::regnamespace
       UNION ALL
+      SELECT 'SCHEMA pgratchet', nspowner, nspacl, nspname FROM pg_namespace WHERE nspname = 'pgratchet'
+      UNION ALL
       SELECT 'FUNCTION ' || oid::regprocedure, proowner, coalesce(proacl, acldefault('f', proowner)), proname
       FROM pg_proc WHERE pronamespace = 'pgratchet'::regnamespace) ours (object, owner, acl, name),
      aclexplode(acl)

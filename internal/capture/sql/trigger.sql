@@ -110,7 +110,9 @@ DECLARE
 BEGIN
   INSERT INTO {{.Events}} (event) VALUES ($1::text) RETURNING id, cmin INTO written;
   DELETE FROM {{.Events}} WHERE id = written.id;
-  PERFORM set_config('pgratchet.command_{{.StreamID}}', written.cmin::text, true);
+  IF $1 ->> 'dropped' IS NULL THEN -- drops are reported before their command ends
+    PERFORM set_config('pgratchet.command_{{.StreamID}}', written.cmin::text, true);
+  END IF;
 END
 {{end}}
 
