@@ -90,9 +90,10 @@ func TestSkipLSNSkipsOneTransaction(t *testing.T) {
 	t.Parallel()
 	r := itemRig(t)
 	r.Target.Exec(t, "DELETE FROM item")
-	r.Source.Exec(t, rigWrite+"; DELETE FROM item WHERE id = 7")
+	r.Source.Exec(t, "INSERT INTO item VALUES (1); DELETE FROM item WHERE id = 7")
 	r.write()
-	r.Source.Exec(t, rigWrite+"; DELETE FROM item WHERE id = 8")
+	r.Source.Exec(t, "INSERT INTO item VALUES (2); DELETE FROM item WHERE id = 8")
+	r.Source.Exec(t, "INSERT INTO item VALUES (3)")
 	r.write()
 
 	first := commitLSN(t, r.refuses("row_missing"))
@@ -105,7 +106,7 @@ func TestSkipLSNSkipsOneTransaction(t *testing.T) {
 	skipped := r.status().Skipped
 	require.Len(t, skipped, 2)
 	require.Equal(t, []string{first, second}, []string{skipped[0].String(), skipped[1].String()})
-	require.Equal(t, 5, pgtest.Value[int](t, r.Source, "SELECT n FROM counter"))
+	require.Equal(t, []int{3}, pgtest.Column[int](t, r.Target, "SELECT id FROM item"))
 }
 
 func TestResyncOfATableEndsItsConflict(t *testing.T) {

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -140,6 +142,33 @@ func (s *session) republished(live catalog.Catalog) (oids []uint32) {
 	return oids
 }
 
+// blamePublication has a table copied again, in a new session, if its conflict
+// may come of changes that it missed outside the publication. Other errors pass through.
+func (s *session) blamePublication(ctx context.Context, cause error) error {
+	conflict, ok := errors.AsType[*apply.Conflict](cause)
+	if !ok || s.applier == nil {
+		return cause
+	}
+	live, err := s.describeAtOnce(ctx)
+	if err != nil || !slices.Contains(s.republished(live), conflict.Table.OID) {
+		return cause
+	}
+	s.log.Warn().Str("table", conflict.Table.Name).Msg("the publication was tampered with; copying a table that missed changes")
+	conflict.Table.State = position.TableRebuilding
+	return cmp.Or(s.applier.SetState(ctx, []position.Table{conflict.Table}), errReopen)
+}
+
+// describeAtOnce reads the source's catalog without the pool, which a copy may have taken up.
+func (s *session) describeAtOnce(ctx context.Context) (live catalog.Catalog, err error) {
+	err = s.onSource(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		return reading(ctx, conn, "", func() (err error) {
+			live, err = catalog.Describe(ctx, conn, s.scope())
+			return err
+		})
+	})
+	return live, err
+}
+
 // glance is the part of a look that cannot wait, where schema changes are not
 // followed: a Relation message may be the only sign that a table was rewritten.
 func (s *session) glance(ctx context.Context) error {
@@ -147,14 +176,7 @@ func (s *session) glance(ctx context.Context) error {
 	if err != nil || fingerprint == s.stream.Settings.Looked || fingerprint == s.look.glanced {
 		return err
 	}
-	var live catalog.Catalog
-	// The pool may be taken up by a copy.
-	err = s.onSource(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		return reading(ctx, conn, "", func() (err error) {
-			live, err = catalog.Describe(ctx, conn, s.scope())
-			return err
-		})
-	})
+	live, err := s.describeAtOnce(ctx)
 	if err != nil {
 		return err
 	}

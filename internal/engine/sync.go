@@ -30,9 +30,9 @@ func (r *Runner) Sync(ctx context.Context) (report.Sync, error) {
 			return err
 		}
 		if r.options.UntilCaughtUp {
-			return s.catchUp(ctx)
+			return s.blamePublication(ctx, s.catchUp(ctx))
 		}
-		return s.follow(ctx)
+		return s.blamePublication(ctx, s.follow(ctx))
 	})
 	if ctx.Err() != nil && !r.options.UntilCaughtUp && !errors.As(err, new(*fault.Refusal)) {
 		r.log.Info().Stringer("lsn", r.result.AppliedLSN).Msg("stopped")
