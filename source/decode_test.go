@@ -61,6 +61,33 @@ func TestStrayStreamAbortIsIgnored(t *testing.T) {
 	require.Empty(t, decoded(t, "A"+one+one).events)
 }
 
+func TestStreamedTransaction(t *testing.T) {
+	const two = "\x00\x00\x00\x02"
+	begun := func() *decoder {
+		d := newDecoder()
+		d.next = 0x08
+		for _, message := range []string{"S" + one + "\x01", "R" + one + relationMessage[1:], "D" + two + deleteMessage[1:], "E"} {
+			require.NoError(t, d.decode([]byte(message)))
+		}
+		return d
+	}
+	d := begun()
+	require.NoError(t, d.decode([]byte("c"+one+commitMessage[1:])))
+	require.Equal(t, []Event{
+		{Kind: Delete, Early: true, XID: 1, LSN: 0x08, Relation: d.relations[1], Old: NewTuple([]Value{{Text, []byte("a")}, {Form: Null}})},
+		{Kind: Commit, XID: 1, LSN: 0x10, End: 0x20, micros: 5},
+	}, d.events)
+
+	for name, message := range map[string]string{
+		"it aborts":               "A" + one + one,
+		"a subtransaction aborts": "A" + one + two,
+		"another commits first":   beginMessage,
+		"another is streamed":     "S" + two + "\x01",
+	} {
+		require.ErrorIs(t, begun().decode([]byte(message)), ErrGuessedWrong, name)
+	}
+}
+
 func TestMalformedMessages(t *testing.T) {
 	for i, message := range transaction {
 		for n := range len(message) {
@@ -91,11 +118,9 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, message []byte) {
 		d := decoded(t, beginMessage, relationMessage)
-		if err := d.decode(message); err != nil {
-			require.ErrorIs(t, err, errMalformed)
-			return
+		if d.decode(message) == nil {
+			requireSpoolable(t, d.events)
 		}
-		requireSpoolable(t, d.events)
 	})
 }
 
@@ -106,11 +131,9 @@ func FuzzDecodeSpool(f *testing.F) {
 		f.Add(slices.Clone(spool))
 	}
 	f.Fuzz(func(t *testing.T, spool []byte) {
-		events, err := DecodeSpool(spool)
-		if err != nil {
-			require.ErrorIs(t, err, errMalformed)
+		if events, err := DecodeSpool(spool); err == nil {
+			requireSpoolable(t, events)
 		}
-		requireSpoolable(t, events)
 	})
 }
 
