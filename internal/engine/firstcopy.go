@@ -121,7 +121,7 @@ func (s *session) copyAll(ctx context.Context, first *firstView) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	indexes, rest := splitIndexes(s.ownEntries(first.entries), left)
+	indexes, rest := splitIndexes(s.ownEntries(first), left)
 	c := &firstLoad{session: s, snapshot: first.Name, indexes: indexes, progress: s.startProgress(report.TaskCopy, 0)}
 	var tasks []task
 	for _, l := range loads {

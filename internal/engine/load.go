@@ -111,6 +111,10 @@ func (s *session) runTasks(ctx context.Context, tasks []task) error {
 
 // copyPart copies one part inside the target's open transaction.
 func (s *session) copyPart(ctx context.Context, source, target *pgx.Conn, snapshotName string, l *load, part snapshot.Part, o snapshot.Options, p *progress) error {
+	if l.unlogged && s.onStandby() {
+		s.log.Warn().Stringer("table", l).Msg("a standby has no rows of an unlogged table; leaving it empty")
+		return nil
+	}
 	if l.runsCode {
 		o.SearchPath = s.searchPath
 	}
@@ -134,6 +138,8 @@ func (s *session) copyPart(ctx context.Context, source, target *pgx.Conn, snapsh
 		return err
 	})
 }
+
+func (s *session) onStandby() bool { return s.pin.Timeline == 0 }
 
 // share returns the bytes of the table that lie in a part.
 func (l *load) share(part snapshot.Part) int64 {

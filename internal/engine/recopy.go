@@ -136,15 +136,30 @@ func (s *session) rebuild(ctx context.Context, live catalog.Catalog) error {
 	if len(oids) == 0 {
 		return nil
 	}
+	reshaped := s.withoutUserMade(live, oids)
 	return s.applier.Edit(ctx, func(f *schema.Follower, state schema.State) (schema.Effect, error) {
 		state.Copying = func(oid uint32) bool {
 			_, found := slices.BinarySearch(oids, oid)
 			return found || slices.Contains(s.applier.Unready(position.TableCopying), oid)
 		}
 		state.Rebuilding = func(uint32) bool { return false }
-		effect, err := f.Reconcile(ctx, s.writer, live, oids, state)
+		effect, err := f.Reconcile(ctx, s.writer, live, reshaped, state)
 		effect.Recopy = append(effect.Recopy, oids...) // those that are gone are forgotten
 		return effect, err
+	})
+}
+
+// withoutUserMade leaves out the tables that keep the definitions that the user
+// gave them: those whose columns have not changed on the source, or in the selection.
+func (s *session) withoutUserMade(live catalog.Catalog, oids []uint32) []uint32 {
+	diverged := map[uint32]bool{}
+	for _, d := range catalog.Diverged(s.applier.Catalog(), live) {
+		diverged[d.OID] = true
+	}
+	return slices.DeleteFunc(slices.Clone(oids), func(oid uint32) bool {
+		known, _ := s.applier.Catalog().Table(oid)
+		now, selected := live.Table(oid)
+		return selected && slices.Contains(s.stream.Settings.UserTables, oid) && !diverged[oid] && slices.Equal(known.Columns, now.Columns)
 	})
 }
 

@@ -87,11 +87,26 @@ func existingTables(ctx context.Context, target *pgx.Conn, entries []dump.Entry)
 	return pg.Column[uint32](ctx, target, "SELECT oid FROM unnest($1::oid[], $2::text[]) AS t (oid, ident) WHERE to_regclass(ident) IS NOT NULL", oids, idents)
 }
 
-// ownEntries leaves out the tables that the user made, and all that hangs on them.
-func (s *session) ownEntries(entries []dump.Entry) []dump.Entry {
-	return dump.Without(slices.Clone(entries), func(e dump.Entry) bool {
-		return e.Kind == "TABLE" && slices.Contains(s.stream.Settings.UserTables, e.OID)
-	})
+// ownEntries leaves out the tables that the user made, and their parts. What
+// merely refers to them, such as a view or another table's foreign key, stays.
+func (s *session) ownEntries(first *firstView) []dump.Entry {
+	oids, names := map[uint32]bool{}, map[string]bool{}
+	for _, oid := range s.stream.Settings.UserTables {
+		if o := first.catalog[catalog.Relation(oid)]; o != nil {
+			oids[oid], names[pg.Ident(o.Schema, o.Name)] = true, true
+		}
+	}
+	entries := slices.Clone(first.entries)
+	for i, e := range entries {
+		o := first.catalog[catalog.Ref{Class: e.Class, OID: e.OID}]
+		switch {
+		case o != nil && o.Parent == catalog.Ref{},
+			o != nil && e.Kind == "FK CONSTRAINT" && !oids[o.Parent.OID],
+			e.Kind == "TABLE ATTACH" && !names[pg.Ident(e.Schema, e.Name)]:
+			entries[i].DependsOn = nil
+		}
+	}
+	return dump.Without(entries, func(e dump.Entry) bool { return e.Kind == "TABLE" && oids[e.OID] })
 }
 
 // omissions returns the steps that drop the columns left out, which pg_dump cannot leave out.
@@ -218,12 +233,23 @@ func (s *session) restoreEntry(ctx context.Context, target *pgx.Conn, e dump.Ent
 	if !ok || retry.Passing(err) {
 		return err
 	}
-	if slices.Contains([]string{"COMMENT", "ACL", "DEFAULT ACL", "SECURITY LABEL", "EVENT TRIGGER"}, e.Kind) || e.Kind == "SCHEMA" && e.Name == "public" {
+	if s.dispensable(e) {
 		s.log.Warn().Str("kind", e.Kind).Str("object", e.Name).Str("error", pgErr.Message).Msg("could not restore this on the target")
 		return nil
 	}
 	return fault.Refuse(RestoreFailed, "The target cannot create %s %s: %s.", e.Kind, pg.Ident(e.Schema, e.Name), pgErr.Message).
 		WithFix("mend the cause or create the object on the target yourself, and run again").Because(err)
+}
+
+// dispensable reports whether the copy goes on without an entry that fails. No row depends on these.
+func (s *session) dispensable(e dump.Entry) bool {
+	switch e.Kind {
+	case "COMMENT", "ACL", "DEFAULT ACL", "SECURITY LABEL", "EVENT TRIGGER":
+		return true
+	case "VIEW", "FK CONSTRAINT": // the user's tables may not suit them
+		return len(s.stream.Settings.UserTables) > 0
+	}
+	return e.Kind == "SCHEMA" && e.Name == "public"
 }
 
 // inTablespace returns an entry's SQL, for its tablespace if the target lets us use that.

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -70,20 +71,22 @@ func (s *session) markMatching(ctx context.Context, patterns []string) error {
 	var tables []position.Table
 	diverged := catalog.Diverged(s.applier.Catalog(), live)
 	for _, pattern := range patterns {
-		// A table that is gone can be named only as the refusal named it.
-		if i := slices.IndexFunc(diverged, func(d catalog.Divergence) bool { return d.Table == pattern }); i >= 0 {
-			tables = append(tables, position.Table{OID: diverged[i].OID, Name: pattern, State: position.TableRebuilding})
-			continue
+		// No pattern matches a table that is gone or renamed, so it goes by the name that the stream knew.
+		before := len(tables)
+		for _, d := range diverged {
+			known, ok := s.applier.Catalog().Table(d.OID)
+			if d.Table == pattern || ok && (known.Ident() == pattern || known.Name == pattern) {
+				tables = append(tables, position.Table{OID: d.OID, Name: d.Table, State: position.TableRebuilding})
+			}
 		}
 		var oids []uint32
 		err := s.sources.With(ctx, "catalog", func(ctx context.Context, conn *pgx.Conn) (err error) {
 			oids, err = selection.Match(ctx, conn, []string{pattern})
 			return err
 		})
-		if err != nil {
+		if err != nil && (len(tables) == before || !errors.As(err, new(*fault.UsageError))) {
 			return err
 		}
-		before := len(tables)
 		for _, oid := range oids {
 			if t, ok := live.Table(oid); ok {
 				tables = append(tables, position.Table{OID: oid, Name: t.Ident(), State: position.TableRebuilding})

@@ -184,7 +184,7 @@ func (s *session) beginCopy(ctx context.Context, first *firstView) error {
 			if n := len(s.stream.Settings.UserTables); n > 0 {
 				s.log.Warn().Int("tables", n).Msg("the target has these tables already; they get rows, and none of the source's indexes, constraints or triggers")
 			}
-			steps := slices.DeleteFunc(s.ownEntries(first.entries), func(e dump.Entry) bool { return e.Post })
+			steps := slices.DeleteFunc(s.ownEntries(first), func(e dump.Entry) bool { return e.Post })
 			if err := position.SaveSteps(ctx, conn, s.stream.ID, append(steps, s.omissions(first.catalog)...)); err != nil {
 				return err
 			}

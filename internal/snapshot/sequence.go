@@ -32,7 +32,8 @@ type Sequence struct {
 // sequencesAtOnce bounds the replies in flight and the locks held.
 const sequencesAtOnce = 500
 
-// ReadSequences returns the present state of those sequences that still exist.
+// ReadSequences returns the present state of those sequences that still exist,
+// but for the unlogged ones of a standby.
 // source must not be in a transaction, which a missing one would abort.
 func ReadSequences(ctx context.Context, source *pgx.Conn, names []Name) ([]Sequence, error) {
 	var sequences []Sequence
@@ -66,7 +67,7 @@ func readSequences(ctx context.Context, source *pgx.Conn, names []Name) ([]Seque
 				return nil
 			})
 		}
-		if err != nil && pg.State(err) != pgerrcode.UndefinedTable {
+		if state := pg.State(err); err != nil && state != pgerrcode.UndefinedTable && state != pgerrcode.FeatureNotSupported {
 			return nil, err
 		}
 		if _, err := pipeline.GetResults(); err != nil { // the sync
