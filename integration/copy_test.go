@@ -1,0 +1,219 @@
+package integration
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/pgtest"
+)
+
+// largeSQL makes a table of about 24 MB, which is copied in a dozen parts.
+const largeSQL = `
+	CREATE TABLE large (id int PRIMARY KEY, code int UNIQUE, pad text);
+	INSERT INTO large SELECT n, n, repeat('x', 360) FROM generate_series(1, 60000) n;
+	CREATE INDEX ON large (length(pad));
+	CREATE TABLE small (id int PRIMARY KEY);
+	INSERT INTO small VALUES (1);`
+
+// killDuringCopy returns how many rows of large the target kept.
+func (m migration) killDuringCopy(command string, rows int) int64 {
+	m.t.Helper()
+	p := m.start(command, "--rate-limit", "8MB")
+	m.Target.Await(m.t, "SELECT count(*) >= $1 FROM large", rows)
+	p.Kill(m.t)
+	kept := pgtest.Value[int64](m.t, m.Target, "SELECT count(*) FROM large")
+	require.Less(m.t, kept, int64(59000), "the kill came too late")
+	return kept
+}
+
+func TestCopyResumesInsideATable(t *testing.T) {
+	eachBudget(t, largeSQL, func(t *testing.T, m migration) {
+		writes := startTraffic(t, m.Source, 1, `
+			UPDATE large SET pad = 'changed' WHERE id = %[1]d * 7919 %% 60000;
+			UPDATE large SET id = -id WHERE id = %[1]d * 104729::int8 %% 60000 AND %[1]d %% 5 = 0;
+			WITH gone AS (DELETE FROM large WHERE id = %[1]d * 31 %% 60000 AND %[1]d %% 5 = 1 RETURNING code)
+			INSERT INTO large SELECT 100000 + %[1]d, code, 'heir' FROM gone`)
+		kept := m.killDuringCopy("sync", 36000)
+		writes.awaitMore(t)
+		kept = max(kept, m.killDuringCopy("sync", 44000))
+		writes.awaitMore(t)
+		result := m.sync()
+		writes.stop()
+		require.Less(t, result.RowsCopied, 60000-kept+3*writes.acknowledged.Load())
+		m.sync()
+		m.RequireSame(t)
+	})
+}
+
+func TestCopyResumesAfterAChange(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ before, between string }{
+		"new column":  {"", "ALTER TABLE large ADD extra int DEFAULT 7; ALTER TABLE small ADD extra text DEFAULT 'e'"},
+		"rewrite":     {"", "ALTER TABLE large ALTER code TYPE int USING code + 1"},
+		"moved rows":  {"", "DELETE FROM large WHERE id % 3 = 0; CLUSTER large USING large_pkey"},
+		"truncate":    {"", "TRUNCATE large; INSERT INTO large VALUES (1, 1, 'only')"},
+		"tables":      {"", "ALTER TABLE large RENAME TO renamed; DROP TABLE small; CREATE TABLE fresh AS SELECT 1 AS id; CREATE INDEX ON fresh (id); CREATE VIEW v AS TABLE fresh"},
+		"constraints": {"", "DROP INDEX large_length_idx; CREATE INDEX ON large (code, id); ALTER TABLE small ADD FOREIGN KEY (id) REFERENCES large"},
+		"no key":      {"ALTER TABLE large DROP CONSTRAINT large_pkey, DROP CONSTRAINT large_code_key", "UPDATE large SET pad = 'y' WHERE id % 1000 = 0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMigration(t, largeSQL+c.before)
+			m.killDuringCopy("sync", 1)
+			m.Source.Exec(t, c.between)
+			m.sync()
+			m.RequireSame(t)
+		})
+	}
+}
+
+func TestCopySurvivesALostConnectionAndATruncate(t *testing.T) {
+	m := newMigration(t, largeSQL)
+	link := m.Source.Cluster.Proxy(t)
+	m.from = m.Source.URLAt(link.Addr())
+	p := m.start("sync", "--until-caught-up", "--rate-limit", "12MB")
+	m.Target.Await(t, "SELECT count(*) > 0 FROM large")
+	link.Cut()
+	m.Target.Await(t, "SELECT count(*) > 20000 FROM large")
+	m.Source.Exec(t, "TRUNCATE small; INSERT INTO small VALUES (2)")
+	p.Wait(t).Require(t, 0)
+	m.RequireSame(t)
+}
+
+func TestCopyKilledAtEachCommit(t *testing.T) {
+	t.Parallel()
+	for side, stride := range map[pg.Side]int{pg.Target: 1, pg.Source: 3} {
+		t.Run(string(side), func(t *testing.T) {
+			t.Parallel()
+			killed := true
+			for n := 1; killed && !t.Failed(); n += stride {
+				killed = false
+				t.Run("", func(t *testing.T) {
+					m := migrationOn(t, shared.Pair(t), booksSQL+"CREATE MATERIALIZED VIEW totals AS SELECT count(*) FROM accounts;")
+					killed = m.killAt(side, n, "sync", "--until-caught-up")
+					m.Source.Exec(t, "UPDATE accounts SET balance = 1 WHERE id < 5; INSERT INTO entries (account, n) VALUES (1, 1); UPDATE notes SET n = 1")
+					m.sync()
+					m.RequireSame(t)
+				})
+			}
+		})
+	}
+}
+
+// wholeSQL has one of most things that a database can hold.
+const wholeSQL = `
+	CREATE ROLE keeper LOGIN CREATEDB;
+	CREATE ROLE "Odd ""reader";
+	CREATE EXTENSION citext;
+	CREATE SCHEMA app AUTHORIZATION keeper;
+	CREATE TYPE app.mood AS ENUM ('low', 'high');
+	CREATE DOMAIN app.positive AS int CHECK (VALUE > 0);
+	CREATE FUNCTION app.twice(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT $1 * 2';
+	CREATE TABLE app.people (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name citext UNIQUE, mood app.mood, age app.positive,
+		doubled int GENERATED ALWAYS AS (app.twice(age)) STORED);
+	INSERT INTO app.people (name, mood, age) VALUES ('Ann', 'high', 30), ('Bo', 'low', 4);
+	ALTER TABLE app.people ADD CHECK (age > 10) NOT VALID, OWNER TO keeper, ENABLE ROW LEVEL SECURITY;
+	CREATE POLICY adults ON app.people TO "Odd ""reader" USING (age > 17);
+	GRANT SELECT (name) ON app.people TO "Odd ""reader";
+	ALTER DEFAULT PRIVILEGES FOR ROLE keeper GRANT SELECT ON TABLES TO "Odd ""reader";
+	COMMENT ON TABLE app.people IS 'it''s; -- a comment';
+	CREATE TABLE app.events (at int PRIMARY KEY, who int REFERENCES app.people) PARTITION BY RANGE (at);
+	CREATE TABLE app.early PARTITION OF app.events FOR VALUES FROM (0) TO (10);
+	CREATE TABLE app.late PARTITION OF app.events DEFAULT;
+	CREATE INDEX ON app.events (who);
+	INSERT INTO app.events VALUES (1, 1), (11, 2);
+	CREATE TABLE parent (n int); CREATE TABLE child () INHERITS (parent);
+	INSERT INTO parent VALUES (1); INSERT INTO child VALUES (2);
+	CREATE UNLOGGED TABLE cache (k serial PRIMARY KEY); INSERT INTO cache DEFAULT VALUES;
+	CREATE VIEW app.names AS SELECT name FROM app.people;
+	CREATE MATERIALIZED VIEW app.z_counted AS SELECT count(*) AS n FROM app.names;
+	CREATE MATERIALIZED VIEW app.a_doubled AS SELECT n * 2 AS n FROM app.z_counted;
+	CREATE UNIQUE INDEX ON app.z_counted (n);
+	CREATE MATERIALIZED VIEW app.empty AS SELECT 1 AS n WITH NO DATA;
+	CREATE SEQUENCE app.tickets; SELECT setval('app.tickets', 41);
+	SELECT lo_from_bytea(7001, 'a large object');
+	ALTER LARGE OBJECT 7001 OWNER TO keeper;`
+
+func (m migration) requireWhole() {
+	m.t.Helper()
+	m.RequireSame(m.t)
+	const rest = `SELECT lo_get(7001), (SELECT lomowner::regrole FROM pg_largeobject_metadata), (TABLE app.a_doubled), (TABLE cache),
+		(SELECT relispopulated FROM pg_class WHERE oid = 'app.empty'::regclass)`
+	m.requireAlike(rest, rest)
+}
+
+func TestWholeDatabase(t *testing.T) {
+	m := newLoneMigration(t, wholeSQL)
+	require.Equal(t, []string{`Odd "reader`, "keeper"}, m.sync().RolesCreated)
+	m.requireWhole()
+	requireTrue(t, m.Target, "NOT (rolcanlogin OR rolcreatedb) FROM pg_roles WHERE rolname = 'keeper'")
+	require.Len(t, m.status().NotStreamed, 5, "the unlogged table, three views and the large objects")
+	m.verify(0)
+
+	m.follow()
+	m.Source.Exec(t, "SELECT setval('app.tickets', 99)")
+	m.Target.Await(t, "SELECT last_value = 99 FROM app.tickets")
+	m.cutover()
+	m.verify(0)
+	m.drop()
+	m.RequireSameSchema(t)
+	requireClean(t, m.Source, m.Target)
+}
+
+func TestNoOwnerAndPublications(t *testing.T) {
+	m := newLoneMigration(t, wholeSQL+`
+		CREATE PUBLICATION theirs FOR TABLE app.people;
+		CREATE SUBSCRIPTION theirs CONNECTION '' PUBLICATION theirs WITH (connect = false, slot_name = NONE)`)
+	require.Equal(t, []string{`Odd "reader`}, m.sync("--no-owner").RolesCreated, "a policy needs its role")
+	m.RequireSameRows(t)
+	requireTrue(t, m.Target, "pg_get_userbyid(relowner) = current_user AND relacl IS NULL FROM pg_class WHERE oid = 'app.people'::regclass")
+	requireTrue(t, m.Target, "NOT EXISTS (SELECT FROM pg_publication UNION ALL SELECT FROM pg_subscription UNION ALL SELECT FROM pg_event_trigger)")
+	m.verify(0)
+	m.cutover()
+}
+
+func TestMissingTablespace(t *testing.T) {
+	t.Parallel()
+	source := pgtest.Start(t, pgtest.Options{Settings: map[string]string{"allow_in_place_tablespaces": "on"}}).NewDB(t)
+	source.Exec(t, "CREATE TABLESPACE fast LOCATION ''")
+	m := migrationOn(t, pgtest.Pair{Source: source, Target: shared.Target(t).NewDB(t)},
+		"CREATE TABLE t (id int PRIMARY KEY USING INDEX TABLESPACE fast) TABLESPACE fast; INSERT INTO t VALUES (1)")
+	require.Equal(t, []string{"fast"}, m.sync().TablespacesMissing)
+	m.RequireSameRows(t)
+	m.verify(0)
+}
+
+func TestCopyWithoutASlot(t *testing.T) {
+	t.Parallel()
+	primary := pgtest.Start(t, pgtest.Options{Version: pgtest.SourceVersion(t), Settings: map[string]string{"wal_level": "replica"}})
+	target := pgtest.Start(t, pgtest.Options{Version: pgtest.TargetVersion(t)})
+	m := migrationOn(t, pgtest.Pair{Source: primary.NewDB(t), Target: target.NewDB(t)}, wholeSQL+booksSQL)
+	m.refused("wal_level", "sync")
+	m.copied("copy")
+	m.requireWhole()
+	m.verify(0)
+	requireClean(t, m.Source, m.Target)
+	m.refused("target_not_empty", "copy")
+
+	standby := primary.Standby(t, nil).DB(m.Source.Name)
+	startTraffic(t, m.Source, 1, booksWrite)
+	standby.Await(t, "SELECT count(*) > 0 FROM entries")
+	m.Target = target.NewDB(t)
+	m.from, m.to = standby.URL, m.Target.URL
+	m.copied("copy")
+	m.RequireSameSchema(t)
+	requireTrue(t, m.Target, "sum(balance) > 0 AND sum(balance) = (SELECT count(*) FROM entries) FROM accounts")
+	requireClean(t, m.Target)
+}
+
+func TestKilledCopyStartsOver(t *testing.T) {
+	m := newMigration(t, largeSQL)
+	m.killDuringCopy("copy", 1)
+	m.Source.Exec(t, "UPDATE large SET pad = 'new' WHERE id < 100; ALTER TABLE small ADD extra int DEFAULT 1; CREATE TABLE fresh (id int PRIMARY KEY)")
+	m.refused("copy_unfinished", "copy", "--table", "small")
+	m.refused("copy_unfinished", "sync")
+	m.copied("copy")
+	m.RequireSame(t)
+	requireClean(t, m.Source, m.Target)
+}
