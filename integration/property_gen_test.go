@@ -142,11 +142,12 @@ func (h *historian) createTable() string {
 		table.columns = append(table.columns, h.newColumn())
 	}
 	h.tables = append(h.tables, table)
-	sql := "CREATE TABLE ? (k " + table.key.name + " NOT NULL, u int NOT NULL"
+	columns := []string{"k " + table.key.name + " NOT NULL", "u int NOT NULL"}
 	for _, c := range table.columns {
-		sql += ", " + c.name + " " + c.randomType.name
+		columns = append(columns, c.name+" "+c.randomType.name)
 	}
-	return strings.ReplaceAll(sql+randomShapes[h.below(len(randomShapes))], "?", table.name)
+	sql := "CREATE TABLE ? (" + strings.Join(columns, ", ") + randomShapes[h.below(len(randomShapes))]
+	return strings.ReplaceAll(sql, "?", table.name)
 }
 
 func (h *historian) insert(table *randomTable, from, to int) string {
