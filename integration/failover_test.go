@@ -72,6 +72,18 @@ func TestForkedPromotionIsRefused(t *testing.T) {
 	standby.resync()
 }
 
+// No commit lies past the fork, but the target has rows that were read there.
+func TestSnapshotPastTheForkCountsAsACommit(t *testing.T) {
+	t.Parallel()
+	primary, standby, sync := standbyRig(t)
+	primary.stop(sync)
+	standby.Source.Cluster.AwaitReplay(t)
+	standby.Source.Cluster.Detach(t)
+	primary.start("resync", "--table", "counter").Wait(t).Require(t, 0)
+	standby.Source.Cluster.Promote(t)
+	standby.refuses("history_forked")
+}
+
 // The new timeline's commits lie before the stored position, and must not be skipped.
 func TestPositionThatIdledPastTheForkMovesBack(t *testing.T) {
 	t.Parallel()
