@@ -21,7 +21,7 @@ import (
 var Tables string
 
 // TableNames returns the names of the tables that Tables creates.
-func TableNames() []string { return []string{"pgratchet.schema_object", "pgratchet.muted_code"} }
+func TableNames() []string { return []string{"schema_object", "muted_code"} }
 
 // Options say how to follow.
 type Options struct {
