@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -133,13 +134,9 @@ func (a *Applier) Step(ctx context.Context, stream *source.Stream, limit identit
 	}
 	within := len(a.pending)
 	if within > 0 && a.pending[within-1].LSN >= limit {
-		within = slices.IndexFunc(a.pending, func(e source.Event) bool { return e.LSN >= limit })
+		within = sort.Search(within, func(i int) bool { return a.pending[i].LSN >= limit })
 	}
-	whole := within
-	for whole > 0 && !a.pending[whole-1].Ends() {
-		whole--
-	}
-	switch {
+	switch whole := cut(a.pending[:within]); {
 	case whole > 0:
 		return a.applyWhole(ctx, whole)
 	case within == 0 && len(a.pending) > 0:
@@ -151,6 +148,30 @@ func (a *Applier) Step(ctx context.Context, stream *source.Stream, limit identit
 	}
 	return a.storeIdle(ctx)
 }
+
+// maxTables keeps the locks of a batch within a server's default lock table.
+const maxTables = 1000
+
+// cut returns the length of the next batch: whole transactions, up to one that
+// changes the schema. An enum's new label cannot be used until it is committed.
+func cut(events []source.Event) (n int) {
+	var last *source.Relation
+	tables, full := map[uint32]bool{}, false
+	for i := range events {
+		switch e := &events[i]; {
+		case e.Ends():
+			if n = i + 1; full {
+				return n
+			}
+		case e.Relation != last:
+			last, tables[e.Relation.OID] = e.Relation, true
+			full = full || len(tables) >= maxTables || isOurs(last)
+		}
+	}
+	return n
+}
+
+func isOurs(r *source.Relation) bool { return r.Schema == "pgratchet" }
 
 // fill takes from the stream unless there is work in hand.
 func (a *Applier) fill(ctx context.Context, stream *source.Stream) (err error) {
@@ -166,10 +187,15 @@ func (a *Applier) fill(ctx context.Context, stream *source.Stream) (err error) {
 }
 
 func (a *Applier) consume(n int) {
-	a.pending, a.pendingBytes = slices.Delete(a.pending, 0, n), 0
-	for i := range a.pending {
-		a.pendingBytes += a.pending[i].Size()
+	for i := range n {
+		a.pendingBytes -= a.pending[i].Size()
 	}
+	if rest := len(a.pending) - n; rest > n { // moving the rest for every short batch would be quadratic
+		clear(a.pending[:n])
+		a.pending = a.pending[n:]
+		return
+	}
+	a.pending = slices.Delete(a.pending, 0, n)
 }
 
 // applyWhole applies the first n pending events, which are whole transactions.

@@ -75,7 +75,7 @@ func (a *Applier) queue(ctx context.Context, events []source.Event, inOrder map[
 			err = a.direct(ctx, func() error { return position.RecordSkip(ctx, a.conn, a.cfg.Stream.ID, e.LSN, e.Commit()) })
 			a.cfg.Log.Warn().Stringer("commit_lsn", e.LSN).Uint32("xid", e.XID).Msg("skipping a transaction, as asked")
 		case e.Ends() || e.LSN == a.cfg.SkipLSN && e.LSN != 0:
-		case e.Relation.Schema == "pgratchet":
+		case isOurs(e.Relation):
 			if e.Kind == source.Insert && e.Relation.Name == capture.EventTable(a.cfg.Stream.ID) {
 				if err = flush(); err == nil {
 					err = stopAt(e, a.followSchema(ctx, e))

@@ -49,9 +49,10 @@ CASE WHEN {{.}}.contype = 'c' AND {{template "muted" .}}
      ELSE pg_get_constraintdef({{.}}.oid) END
 {{end}}
 
-{{/* Whether a check reads the clock or the session, or calls anything but immutable compiled code. */}}
+{{/* Whether a check reads the clock or the session, or calls anything but immutable compiled code. An
+     unvalidated one on a domain counts too: the source checks only the columns that an UPDATE names. */}}
 {{define "impure"}}
-({{.}}.conbin::text ~ 'SQLVALUEFUNCTION' OR EXISTS (
+({{.}}.contypid <> 0 AND NOT {{.}}.convalidated OR {{.}}.conbin::text ~ 'SQLVALUEFUNCTION' OR EXISTS (
   SELECT FROM regexp_matches({{.}}.conbin::text, ':(?:op)?funcid ([0-9]+)', 'g') call
   WHERE (SELECT f.provolatile <> 'i' OR f.oid >= 16384 AND lanname NOT IN ('c', 'internal')
          FROM pg_proc f JOIN pg_language ON pg_language.oid = f.prolang WHERE f.oid = call[1]::oid)))
