@@ -143,10 +143,33 @@ func (s *session) rebuild(ctx context.Context, live catalog.Catalog) error {
 			return found || slices.Contains(s.applier.Unready(position.TableCopying), oid)
 		}
 		state.Rebuilding = func(uint32) bool { return false }
+		if err := s.dropNewlyOmitted(ctx, live, reshaped); err != nil {
+			return schema.Effect{}, err
+		}
 		effect, err := f.Reconcile(ctx, s.writer, live, reshaped, state)
 		effect.Recopy = append(effect.Recopy, oids...) // those that are gone are forgotten
 		return effect, err
 	})
+}
+
+// dropNewlyOmitted removes from our own tables the columns that have left the selection.
+func (s *session) dropNewlyOmitted(ctx context.Context, live catalog.Catalog, oids []uint32) error {
+	for _, oid := range oids {
+		known, _ := s.applier.Catalog().Table(oid)
+		now, _ := live.Table(oid)
+		for _, c := range known.Columns {
+			omitted := slices.ContainsFunc(now.Columns, func(n catalog.Column) bool { return n.Num == c.Num && n.Omitted })
+			if c.Omitted || !omitted || slices.Contains(s.stream.Settings.UserTables, oid) {
+				continue
+			}
+			// A partition loses a column only through its root.
+			root := s.applier.Catalog()[catalog.Relation(known.Lineage[len(known.Lineage)-1])]
+			if err := pg.Exec(ctx, s.writer, dropColumnSQL(root, c.Name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // withoutUserMade leaves out the tables that keep the definitions that the user

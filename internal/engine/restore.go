@@ -114,12 +114,15 @@ func (s *session) omissions(c catalog.Catalog) (steps []dump.Entry) {
 	for oid, columns := range s.stream.Settings.Selection.Omit {
 		if o := c[catalog.Relation(oid)]; o != nil && !o.Unselected && !slices.Contains(s.stream.Settings.UserTables, oid) {
 			for _, column := range columns {
-				steps = append(steps, dump.Entry{Kind: "COLUMN", Schema: o.Schema, Name: o.Name,
-					SQL: fmt.Sprintf("ALTER TABLE %s DROP COLUMN IF EXISTS %s CASCADE", pg.Ident(o.Schema, o.Name), pg.Ident(column))})
+				steps = append(steps, dump.Entry{Kind: "COLUMN", Schema: o.Schema, Name: o.Name, SQL: dropColumnSQL(o, column)})
 			}
 		}
 	}
 	return steps
+}
+
+func dropColumnSQL(table *catalog.Object, column string) string {
+	return fmt.Sprintf("ALTER TABLE IF EXISTS %s DROP COLUMN IF EXISTS %s CASCADE", pg.Ident(table.Schema, table.Name), pg.Ident(column))
 }
 
 // usedRoles lists the roles that own or are granted anything in the database, but for our own objects.
