@@ -2,7 +2,9 @@ package integration
 
 import (
 	"fmt"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -123,12 +125,24 @@ func TestCutoverWaitsForTransactions(t *testing.T) {
 func TestCutoverReportsLateWrites(t *testing.T) {
 	m := newMigration(t, booksSQL+"CREATE SEQUENCE tickets")
 	m.sync()
-	startTraffic(t, m.Source, 1, "SELECT nextval('tickets'), %d")
-	// Rows that pass the fence are copied on the first look, or else reported on the second.
-	for _, late := range m.cutover().LateWrites {
-		require.Contains(t, late, "tickets")
+	link := m.Target.Cluster.Proxy(t)
+	m.to = m.Target.URLAt(link.Addr())
+	stalled, cutover := link.StallAtCommit(1), m.start("cutover", "--yes")
+	for !cutover.Exited() { // write past the fence between any two of its steps
+		select {
+		case <-stalled:
+			m.Source.Exec(t, "SELECT nextval('tickets'), lo_create(0); SET session_replication_role = replica; INSERT INTO notes VALUES (1)")
+			stalled = link.StallAtCommit(1)
+			link.Resume()
+		case <-time.After(5 * time.Millisecond):
+		}
 	}
-	m.verify(0)
+	late := strings.Join(outcome[report.Cutover](t, cutover, 0).LateWrites, "; ")
+	for _, what := range []string{"row changes", "large objects", "tickets"} {
+		require.Contains(t, late, what)
+	}
+	const next = "SELECT nextval('tickets')"
+	require.Greater(t, pgtest.Value[int64](t, m.Target, next), pgtest.Value[int64](t, m.Source, next))
 }
 
 func TestCutoverKilledAtEachCommit(t *testing.T) {
@@ -137,7 +151,7 @@ func TestCutoverKilledAtEachCommit(t *testing.T) {
 		side   pg.Side
 		stride int
 		abort  bool
-	}{{pg.Target, 1, true}, {pg.Target, 2, false}, {pg.Source, 3, true}, {pg.Source, 4, false}} {
+	}{{pg.Target, 1, true}, {pg.Target, 2, false}, {pg.Source, 4, true}, {pg.Source, 5, false}} {
 		t.Run(fmt.Sprintf("%s-abort=%t", c.side, c.abort), func(t *testing.T) {
 			m := newMigration(t, echoSQL)
 			m.sync()

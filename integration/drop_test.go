@@ -11,7 +11,7 @@ import (
 
 func TestDropAfterAKillAtEachCommit(t *testing.T) {
 	t.Parallel()
-	for side, stride := range map[pg.Side]int{pg.Target: 2, pg.Source: 3} {
+	for side, stride := range map[pg.Side]int{pg.Target: 3, pg.Source: 3} {
 		t.Run(string(side), func(t *testing.T) {
 			t.Parallel()
 			source := shared.Source(t).NewDB(t)

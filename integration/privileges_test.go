@@ -64,6 +64,7 @@ func TestReverseWithoutASuperuser(t *testing.T) {
 	m.Target.Exec(t, fmt.Sprintf(booksWrite, 1)+"; UPDATE notes SET n = 9")
 	m.swapped().cutover()
 	m.RequireSameRows(t)
+	m.refused("stream_finished", "cutover", "--yes") // its target is no longer the primary
 	m.swapped().drop()
 	requireClean(t, m.Source, m.Target)
 }
@@ -100,6 +101,16 @@ func TestSchemaChangesWithoutEventTriggers(t *testing.T) {
 	m.sync()
 	require.Len(t, m.status().Drift, 1)
 	m.refused("schemas_differ", "cutover", "--yes")
+}
+
+func TestCopyByAReaderWhoMayCreateRoles(t *testing.T) {
+	m := newPlainMigration(t, booksSQL+`RESET ROLE; CREATE ROLE keeper; CREATE SCHEMA kept AUTHORIZATION keeper;
+		CREATE TABLE kept.t AS SELECT 1 AS n; ALTER TABLE kept.t OWNER TO keeper;
+		ALTER ROLE mover NOREPLICATION; REVOKE app FROM mover; GRANT pg_read_all_data TO mover`)
+	m.refused("missing_privilege", "copy")
+	m.Target.Exec(t, "ALTER ROLE mover CREATEROLE")
+	require.Equal(t, []string{"keeper"}, m.copied("copy").RolesCreated)
+	m.RequireSame(t)
 }
 
 func TestMissingGrantsAreRefused(t *testing.T) {

@@ -101,8 +101,10 @@ func TestChangingTheSelection(t *testing.T) {
 
 	m.refused("target_not_empty", "sync", "--table", "*.*")
 	m.Target.Exec(t, "TRUNCATE audit.log")
+	m.sync("--exclude-column", "customers.secret")
+	m.requireAlike("SELECT id, name FROM customers", "TABLE customers")
 	m.sync("--table", "*.*")
-	m.RequireSameRows(t)
+	m.RequireSame(t)
 	m.verify(0)
 }
 
@@ -124,6 +126,16 @@ func TestSchemaMadeByTheUser(t *testing.T) {
 	m.requireAlike("SELECT id, name, 'mine', 'bigint' FROM items", "SELECT id, name, note, pg_typeof(id) FROM items")
 	m.cutover()
 	requireTrue(t, m.Target, "count = 2 FROM counted")
+}
+
+func TestWayBackFromWiderColumns(t *testing.T) {
+	m := newMigration(t, "CREATE TABLE t (id int PRIMARY KEY, name varchar(5)); INSERT INTO t VALUES (1, 'one')")
+	m.Target.Exec(t, "CREATE TABLE t (name text, id bigint PRIMARY KEY)")
+	m.sync()
+	m.cutover("--reverse")
+	m.Target.Exec(t, "INSERT INTO t VALUES ('two', 2); UPDATE t SET name = 'uno' WHERE id = 1")
+	m.swapped().cutover()
+	m.requireAlike("TABLE t", "SELECT id, name FROM t")
 }
 
 func TestColumnsThatWouldRoundAreRefused(t *testing.T) {
@@ -163,7 +175,8 @@ func TestValueThatDoesNotFitIsRefused(t *testing.T) {
 
 func TestFromSlot(t *testing.T) {
 	m := newMigration(t, booksSQL+"ALTER TABLE notes REPLICA IDENTITY FULL")
-	m.Target.Exec(t, booksSQL+"ALTER TABLE notes REPLICA IDENTITY FULL")
+	m.Target.Exec(t, booksSQL+"ALTER TABLE notes REPLICA IDENTITY FULL; SELECT lo_from_bytea(7001, 'as backed up')")
+	m.Source.Exec(t, "SELECT lo_from_bytea(7001, 'changed since')")
 	slot := "seed_" + m.Source.Name
 	m.refused("slot_unusable", "sync", "--from-slot", slot)
 	m.Source.Exec(t, "CREATE PUBLICATION theirs FOR TABLE accounts, entries, notes")
@@ -185,6 +198,8 @@ func TestFromSlot(t *testing.T) {
 	m.Source.Exec(t, fmt.Sprintf(booksWrite, 2))
 	require.Zero(t, m.sync().RowsCopied)
 	m.RequireSame(t)
+	m.cutover()
+	m.verify(0)
 }
 
 func TestTwoStreamsOnOnePair(t *testing.T) {

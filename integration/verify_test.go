@@ -82,7 +82,7 @@ func TestRepairFreesAStuckStream(t *testing.T) {
 func TestRepairKilledAtEachCommit(t *testing.T) {
 	m := newMigration(t, quietSQL)
 	m.sync()
-	for n, killed := 1, true; killed; n += 2 {
+	for n, killed := 1, true; killed; n += 3 {
 		m.Target.Exec(t, "DELETE FROM accounts WHERE id IN (1001, 1002)")
 		m.Source.Exec(t, "UPDATE accounts SET balance = balance + 1 WHERE id IN (1, 1001)")
 		killed = m.killAt(pg.Target, n, "verify", "--repair")

@@ -3,6 +3,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"net"
 	"sync"
@@ -139,7 +140,7 @@ func (p *Proxy) countCommit(reply []byte) {
 		return
 	}
 	if p.commitsLeft--; p.commitsLeft == 0 {
-		p.resumed = make(chan struct{})
+		p.resumed = cmp.Or(p.resumed, make(chan struct{}))
 		close(p.stalled)
 	}
 }
