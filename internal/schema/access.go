@@ -65,7 +65,8 @@ func (p *plan) ownerSQL(o *catalog.Object) string {
 
 // access plans o's owner and grants.
 func (p *plan) access(old, o *catalog.Object) {
-	if p.NoOwner || o.Owner == "" {
+	// From version 15 this role owns schema public, and version 13 lacks it.
+	if p.NoOwner || o.Owner == "" || o.Owner == "pg_database_owner" && p.major < 14 {
 		return
 	}
 	if old.Owner != o.Owner {

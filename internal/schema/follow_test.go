@@ -1,6 +1,7 @@
 package schema_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -189,4 +190,42 @@ func TestMalformedEventsAreErrors(t *testing.T) {
 			return err
 		}), event)
 	}
+}
+
+func TestAnUndescribedTableIsRefused(t *testing.T) {
+	r := newRig(t, oneRow).start()
+	r.exec("DROP FUNCTION pgratchet.describe_" + r.scope.StreamID + "; ALTER TABLE t ADD n int")
+	err := r.follow()
+	require.True(t, fault.Is(err, schema.CodeNotFollowed), err)
+	require.ErrorContains(t, err, "--table public.t")
+}
+
+func TestANewEnumLabelAsksForACommit(t *testing.T) {
+	r := newRig(t, "CREATE TYPE e AS ENUM ('a')").start()
+	r.exec("ALTER TYPE e ADD VALUE 'b'")
+	events := r.events()
+	require.Len(t, events, 1)
+	r.must(func(f *schema.Follower) error {
+		effect, err := f.Apply(t.Context(), r.target, events[0], r.state)
+		require.Equal(t, schema.Effect{Commit: true}, effect)
+		return err
+	})
+}
+
+func TestATableThatLeftThePublicationIsCopiedAgain(t *testing.T) {
+	r := newRig(t, oneRow).start()
+	r.run("ALTER PUBLICATION " + r.scope.Publication() + " DROP TABLE t; DELETE FROM t; COMMENT ON TABLE t IS 'back'")
+	require.Equal(t, []string{"t"}, r.recopied)
+}
+
+func TestFollowingWithoutSuperuser(t *testing.T) {
+	r := newRig(t, "SELECT")
+	role := r.Target.Name + "_follower"
+	r.Target.Exec(t, fmt.Sprintf(`CREATE ROLE %[1]s CREATEROLE; GRANT CREATE ON DATABASE %[2]s TO %[1]s;
+		GRANT USAGE ON SCHEMA pgratchet TO %[1]s; GRANT ALL ON ALL TABLES IN SCHEMA pgratchet TO %[1]s`, role, r.Target.Name))
+	require.NoError(t, pg.Exec(t.Context(), r.target, "SET ROLE "+role))
+	r.start().run(fmt.Sprintf(`CREATE ROLE %[1]s; CREATE SCHEMA app AUTHORIZATION %[1]s; SET ROLE %[1]s;
+		CREATE FUNCTION app.ok(int) RETURNS bool LANGUAGE sql AS 'SELECT true';
+		CREATE TABLE app.t(id serial CHECK (app.ok(id))); GRANT SELECT ON app.t TO PUBLIC`, r.Source.Name+"_app"))
+	r.finish()
 }

@@ -122,6 +122,10 @@ func (p *plan) create(o *catalog.Object) *catalog.Object {
 		s.phase = prepare
 	case catalog.KindExtension:
 		s.phase, s.ifAbsent = prepare, true
+	case catalog.KindType:
+		if plain, _, found := strings.Cut(s.sql, ", multirange_type_name = "); found && o.Labels == nil && p.major < 14 {
+			s.sql = plain + ")"
+		}
 	case catalog.KindFunction, catalog.KindProcedure:
 		// A SECURITY DEFINER routine must not exist as ours.
 		if !p.NoOwner {

@@ -41,12 +41,10 @@ SELECT t.oid, {{template "schema_name" "t.typnamespace"}} AS schema, t.typname A
     WHEN 'r' THEN (
       SELECT format('CREATE TYPE %s AS RANGE (%s)', t.oid::regtype, concat_ws(', ',
         'subtype = ' || rngsubtype::regtype,
-        {{- if ge .Major 14}}
-        'multirange_type_name = ' || rngmultitypid::regtype,
-        {{- end}}
         (SELECT format('subtype_opclass = %s.%I', opcnamespace::regnamespace, opcname) FROM pg_opclass WHERE oid = rngsubopc AND NOT opcdefault),
         'collation = ' || {{template "collation_name" "rngcollation"}},
-        'subtype_diff = ' || nullif(rngsubdiff, 0)::regproc))
+        'subtype_diff = ' || nullif(rngsubdiff, 0)::regproc
+        {{- if ge .Major 14}}, 'multirange_type_name = ' || rngmultitypid::regtype{{end}}))
       FROM pg_range WHERE rngtypid = t.oid AND rngcanonical = 0)
   END AS definition,
   pg_get_userbyid(t.typowner) AS owner,

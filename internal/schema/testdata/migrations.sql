@@ -268,6 +268,19 @@ ALTER TABLE a RENAME TO old_a;
 ALTER TABLE b RENAME TO a;
 CREATE TABLE b(n int);
 
+-- case: a database is wiped and built again
+CREATE EXTENSION citext;
+CREATE TYPE e AS ENUM ('a');
+CREATE TABLE a(id serial PRIMARY KEY, e e, c citext, b int);
+CREATE TABLE b(id int PRIMARY KEY, a int REFERENCES a);
+ALTER TABLE a ADD FOREIGN KEY (b) REFERENCES b;
+-- stream
+DROP SCHEMA public CASCADE;
+CREATE SCHEMA public;
+CREATE EXTENSION earthdistance CASCADE;
+CREATE TABLE a(id int PRIMARY KEY, at earth);
+BEGIN; SAVEPOINT s; DROP TABLE a; ROLLBACK TO s; SET LOCAL session_replication_role = replica; ALTER TABLE a ADD n int; COMMIT;
+
 -- case: version 14
 -- since: 14
 CREATE TABLE t(id int PRIMARY KEY, doc text) PARTITION BY LIST (id);
