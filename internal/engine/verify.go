@@ -156,7 +156,7 @@ func (s *session) compareRows(ctx context.Context, sourceSnapshot, targetSnapsho
 	}}
 	var results []verify.TableResult
 	compare := func(ctx context.Context, sides verify.Sides) error {
-		var comparable []snapshot.Table
+		var present []snapshot.Table
 		for _, t := range tables {
 			table := s.describeTable(t)
 			// A table that the target lacks, or lacks columns of, is already a difference of the schema.
@@ -167,10 +167,10 @@ func (s *session) compareRows(ctx context.Context, sourceSnapshot, targetSnapsho
 					continue
 				}
 			}
-			comparable = append(comparable, table)
+			present = append(present, table)
 		}
 		var err error
-		results, err = verify.Compare(ctx, sides, comparable, options)
+		results, err = verify.Compare(ctx, sides, present, options)
 		return err
 	}
 	err := s.sources.WithN(ctx, "verify", s.workers(), func(ctx context.Context, sources []*pgx.Conn) error {
