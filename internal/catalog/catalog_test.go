@@ -1,6 +1,7 @@
 package catalog_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -86,11 +87,11 @@ func testDiverged(t *testing.T, db *pgtest.DB) {
 		fingerprint, err := catalog.Fingerprint(t.Context(), conn)
 		require.NoError(t, err)
 		db.Exec(t, step.sql)
-		detail := ""
+		var detail strings.Builder
 		for _, d := range catalog.Diverged(before, describe(t, db, catalog.Scope{})) {
-			detail += d.Detail
+			detail.WriteString(d.Detail)
 		}
-		require.Equal(t, step.detail, detail, step.sql)
+		require.Equal(t, step.detail, detail.String(), step.sql)
 		after, err := catalog.Fingerprint(t.Context(), conn)
 		require.NoError(t, err)
 		require.NotEqual(t, fingerprint, after, step.sql)

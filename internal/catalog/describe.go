@@ -17,7 +17,7 @@ import (
 //go:embed sql/*.sql
 var files embed.FS
 
-// MutePrefix, put before a check's expression, makes it true without running
+// MutePrefix goes before a check's expression to make it true without running
 // it. A description shows the check without it.
 const MutePrefix = "('pgratchet'::text IS NOT NULL) OR "
 

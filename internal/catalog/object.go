@@ -13,7 +13,9 @@ const FirstUserOID = 16384
 // Relation returns the key of a table, view, index or sequence.
 func Relation(oid uint32) Ref { return Ref{ClassRelation, oid} }
 
-// Kind is an object's type, spelled as ALTER and DROP spell it.
+// Kind is an object's type, spelled as ALTER and DROP spell it. The set is open.
+//
+//exhaustive:ignore
 type Kind string
 
 // The kinds that can be followed. Others are described by name alone.
