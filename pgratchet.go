@@ -21,7 +21,7 @@ import (
 
 // A Refusal stops a command until an operator acts. Its Code is stable, its
 // Cause says what happened, and its Fix what to do.
-type Refusal = fault.Refusal
+type Refusal = fault.Refusal //nolint:errname // the product's own word for this error
 
 // A Code names one kind of Refusal.
 type Code = fault.Code

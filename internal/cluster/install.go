@@ -35,7 +35,7 @@ func Find(ctx context.Context, major int, extensions ...string) (Install, error)
 		from, to, wanted = newest, oldest, fmt.Sprintf("%d to %d", oldest, newest)
 	}
 	for v := from; v >= to; v-- {
-		for _, dir := range candidates(strconv.Itoa(v)) {
+		for _, dir := range Directories(strconv.Itoa(v)) {
 			if in := (Install{Dir: dir, Major: v}); majorIn(ctx, dir) == v && in.has(ctx, extensions) {
 				return in, nil
 			}
@@ -57,8 +57,8 @@ func (in Install) has(ctx context.Context, extensions []string) bool {
 	return true
 }
 
-// candidates lists where a version may be installed, the most deliberate place first.
-func candidates(version string) []string {
+// Directories lists where a version may be installed, the most deliberate place first.
+func Directories(version string) []string {
 	var dirs []string
 	if root := os.Getenv("PGRATCHET_PG_DIR"); root != "" {
 		dirs = append(dirs, filepath.Join(root, version, "bin"))

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 
+	"github.com/pgratchet/pgratchet/internal/cluster"
 	"github.com/pgratchet/pgratchet/internal/fault"
 )
 
@@ -65,19 +66,10 @@ func places(major string) []string {
 			dirs = append(dirs, dir)
 		}
 	}
-	dirs = append(dirs,
-		"/usr/lib/postgresql/"+major+"/bin",
-		"/usr/pgsql-"+major+"/bin",
-		"/usr/libexec/postgresql"+major,
-		"/opt/homebrew/opt/postgresql@"+major+"/bin", "/opt/homebrew/opt/libpq/bin",
-		"/usr/local/opt/postgresql@"+major+"/bin", "/usr/local/opt/libpq/bin",
-		"/Applications/Postgres.app/Contents/Versions/"+major+"/bin",
-		"/opt/pg/"+major+"/bin",
-	)
-	if cache, err := os.UserCacheDir(); err == nil {
-		dirs = append(dirs, filepath.Join(cache, "pgratchet", "postgresql", major, "bin"))
-	}
-	return dirs
+	// After the servers' own places come those of packages that hold only the client.
+	return append(append(dirs, cluster.Directories(major)...),
+		"/usr/libexec/postgresql"+major, "/opt/homebrew/opt/libpq/bin", "/usr/local/opt/libpq/bin",
+		"/Applications/Postgres.app/Contents/Versions/"+major+"/bin")
 }
 
 var versionLine = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
