@@ -14,30 +14,28 @@ const FirstUserOID = 16384
 func Relation(oid uint32) Ref { return Ref{ClassRelation, oid} }
 
 // Kind is an object's type, spelled as ALTER and DROP spell it. The set is open.
-//
-//exhaustive:ignore
 type Kind string
 
 // The kinds that can be followed. Others are described by name alone.
 const (
-	KindSchema     Kind = "SCHEMA"
-	KindExtension  Kind = "EXTENSION"
-	KindCollation  Kind = "COLLATION"
-	KindType       Kind = "TYPE"
-	KindDomain     Kind = "DOMAIN"
-	KindSequence   Kind = "SEQUENCE"
-	KindFunction   Kind = "FUNCTION"
-	KindProcedure  Kind = "PROCEDURE"
-	KindAggregate  Kind = "AGGREGATE"
-	KindTable      Kind = "TABLE"
-	KindView       Kind = "VIEW"
-	KindMatView    Kind = "MATERIALIZED VIEW"
-	KindIndex      Kind = "INDEX"
-	KindConstraint Kind = "CONSTRAINT"
-	KindStatistics Kind = "STATISTICS"
-	KindTrigger    Kind = "TRIGGER"
-	KindRule       Kind = "RULE"
-	KindPolicy     Kind = "POLICY"
+	KindSchema     = "SCHEMA"
+	KindExtension  = "EXTENSION"
+	KindCollation  = "COLLATION"
+	KindType       = "TYPE"
+	KindDomain     = "DOMAIN"
+	KindSequence   = "SEQUENCE"
+	KindFunction   = "FUNCTION"
+	KindProcedure  = "PROCEDURE"
+	KindAggregate  = "AGGREGATE"
+	KindTable      = "TABLE"
+	KindView       = "VIEW"
+	KindMatView    = "MATERIALIZED VIEW"
+	KindIndex      = "INDEX"
+	KindConstraint = "CONSTRAINT"
+	KindStatistics = "STATISTICS"
+	KindTrigger    = "TRIGGER"
+	KindRule       = "RULE"
+	KindPolicy     = "POLICY"
 )
 
 // An Object is one description. Once in a Catalog it is replaced, never changed.

@@ -43,12 +43,10 @@ type Effect struct {
 	Recopy  []uint32 // new or not, its rows must be copied
 	Dropped []uint32 // gone, or no longer selected
 	Changed []uint32
-	// Commit says that later source transactions need a new one on the target:
-	// an enum label cannot be used in the transaction that added it.
-	Commit bool
 }
 
-// Apply follows one event from the source.
+// Apply follows one event from the source. The caller must commit before the next
+// source transaction: an enum label cannot be used in the transaction that added it.
 func (f *Follower) Apply(ctx context.Context, conn *pgx.Conn, event []byte, state State) (Effect, error) {
 	var e catalog.Event
 	if err := json.Unmarshal(event, &e); err != nil {

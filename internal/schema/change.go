@@ -21,7 +21,6 @@ type change struct {
 	major int // the target's
 
 	recopy map[uint32]bool
-	commit bool
 	// remute says that a trigger or a rule may have been enabled.
 	remute bool
 	// typesRenamed says that stored columns may name their types wrongly.
@@ -104,7 +103,7 @@ func (c *change) converge(ctx context.Context, objects []*catalog.Object, olds c
 // finish stores the change and works out its effect. Empty lists the new tables
 // that are known to have had no rows.
 func (c *change) finish(ctx context.Context, empty []uint32) (Effect, error) {
-	effect := Effect{Commit: c.commit}
+	var effect Effect
 	for ref, was := range c.unsaved {
 		switch now := c.objects[ref]; {
 		case !now.HoldsRows():

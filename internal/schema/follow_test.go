@@ -200,18 +200,6 @@ func TestAnUndescribedTableIsRefused(t *testing.T) {
 	require.ErrorContains(t, err, "--table public.t")
 }
 
-func TestANewEnumLabelAsksForACommit(t *testing.T) {
-	r := newRig(t, "CREATE TYPE e AS ENUM ('a')").start()
-	r.exec("ALTER TYPE e ADD VALUE 'b'")
-	events := r.events()
-	require.Len(t, events, 1)
-	r.must(func(f *schema.Follower) error {
-		effect, err := f.Apply(t.Context(), r.target, events[0], r.state)
-		require.Equal(t, schema.Effect{Commit: true}, effect)
-		return err
-	})
-}
-
 func TestATableThatLeftThePublicationIsCopiedAgain(t *testing.T) {
 	r := newRig(t, oneRow).start()
 	r.run("ALTER PUBLICATION " + r.scope.Publication() + " DROP TABLE t; DELETE FROM t; COMMENT ON TABLE t IS 'back'")

@@ -209,7 +209,6 @@ func (p *plan) labels(old, o *catalog.Object) {
 	for _, l := range slices.Backward(o.Labels) {
 		if _, known := names[l.OID]; !known {
 			p.add(prepare, o, p.alter(o)+"ADD VALUE IF NOT EXISTS "+pg.Literal(l.Name)+place)
-			p.commit = true
 		}
 		place = " BEFORE " + pg.Literal(l.Name)
 	}
