@@ -9,8 +9,17 @@ import (
 	"github.com/pgratchet/pgratchet/internal/pgtest"
 )
 
-func (r rig) freeze(process *pgtest.Process) { process.Signal(r.t, syscall.SIGSTOP) }
-func (r rig) thaw(process *pgtest.Process)   { process.Signal(r.t, syscall.SIGCONT) }
+// freeze returns once every thread of the process has stopped, which is later than the signal.
+func (r rig) freeze(process *pgtest.Process) {
+	r.t.Helper()
+	process.Signal(r.t, syscall.SIGSTOP)
+	var status syscall.WaitStatus
+	_, err := syscall.Wait4(process.PID(), &status, syscall.WUNTRACED, nil)
+	require.NoError(r.t, err)
+	require.True(r.t, status.Stopped())
+}
+
+func (r rig) thaw(process *pgtest.Process) { process.Signal(r.t, syscall.SIGCONT) }
 
 const standingBy = "another process drives the stream"
 

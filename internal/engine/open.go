@@ -57,41 +57,36 @@ func order(n, inUse int) []int {
 // open returns a session on the first pair of hosts that passes every check.
 func (r *Runner) open(ctx context.Context, need needs, healthy func()) (*session, error) {
 	var failures []error
-	// A target that has the stream comes before any that lacks it.
-	for _, mayLack := range []bool{false, true} {
-		var lacking bool
-		for _, t := range order(len(r.cfg.Target), r.target) {
-			for _, src := range order(len(r.cfg.Source), r.source) {
-				s := &session{Runner: r, need: need, healthy: healthy, sourceHost: r.cfg.Source[src], targetHost: r.cfg.Target[t]}
-				err := s.openTarget(ctx)
-				if err == nil && s.stream == nil && !mayLack && len(r.cfg.Target) > 1 {
-					s.close(ctx)
-					lacking = true
-					break
-				}
-				targetFailed := err != nil
-				if err == nil {
-					err = s.openSource(ctx)
-				}
-				if err == nil && s.stream == nil && slices.ContainsFunc(failures, retry.Passing) {
-					err = s.mayBegin(ctx)
-				}
-				if err == nil {
-					r.source, r.target = src, t
-					return s, nil
-				}
-				s.recordFailure(ctx, err)
+	// A target that lacks the stream goes to the back of the queue, and gets its
+	// second turn only if no other has been seen to have it.
+	n := len(r.cfg.Target)
+	queue := order(n, r.target)
+	for i := 0; i < len(queue) && (i < n || r.streamID == ""); i++ {
+		for _, src := range order(len(r.cfg.Source), r.source) {
+			s := &session{Runner: r, need: need, healthy: healthy, sourceHost: r.cfg.Source[src], targetHost: r.cfg.Target[queue[i]]}
+			if err := s.openTarget(ctx); err != nil {
 				s.close(ctx)
-				if failures = append(failures, err); s.stream != nil && !targetFailed {
-					r.streamID = s.stream.ID
-				}
-				if targetFailed {
-					break
-				}
+				failures = append(failures, err)
+				break
 			}
-		}
-		if !lacking || r.streamID != "" {
-			break
+			if s.stream == nil && i < n && n > 1 {
+				s.close(ctx)
+				queue = append(queue, queue[i])
+				break
+			}
+			err := s.openSource(ctx)
+			if err == nil && s.stream == nil && slices.ContainsFunc(failures, retry.Passing) {
+				err = s.mayBegin(ctx)
+			}
+			if err == nil {
+				r.source, r.target = src, queue[i]
+				return s, nil
+			}
+			s.recordFailure(ctx, err)
+			s.close(ctx)
+			if failures = append(failures, err); s.stream != nil {
+				r.streamID = s.stream.ID
+			}
 		}
 	}
 	return nil, r.verdict(failures, need)
