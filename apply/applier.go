@@ -6,6 +6,7 @@ import (
 	"sort"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/rs/zerolog"
 
@@ -29,6 +30,8 @@ type Config struct {
 	SameCluster bool
 	// SearchPath is the source's default, for functions that depend on it.
 	SearchPath string
+	// Cold, if set, reports whether the target is waiting for its disk, and so whether to offer Readings.
+	Cold func() bool
 	// OnLayout, if set, is called before rows are applied under a new Relation message.
 	OnLayout func(context.Context) error
 	// OnCommit is called after each commit with the new position and the number of changes.
@@ -55,6 +58,8 @@ type Applier struct {
 	// pending holds the events taken from the stream and not yet applied.
 	pending      []source.Event
 	pendingBytes int
+	// maxTables is the number of tables at which a batch ends.
+	maxTables int
 
 	// open is whether a target transaction is open, and edited whether it has
 	// changed anything that the fields below remember.
@@ -70,7 +75,8 @@ type Applier struct {
 	// unsettled is whether schema work may be waiting for copies to finish.
 	unsettled bool
 
-	scratch scratch
+	scratch  scratch
+	readings chan Reading
 }
 
 // The session's plans must not depend on statistics: a table that was empty
@@ -79,7 +85,8 @@ const sessionSQL = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET p
 
 // New returns an Applier that goes on from pos, which the caller has claimed.
 func New(ctx context.Context, conn *pgx.Conn, pos position.Position, cfg Config) (*Applier, error) {
-	a := &Applier{cfg: cfg, conn: conn, pipe: newPipeline(conn.PgConn()), pos: pos, spooling: map[uint32]bool{}, unsettled: true}
+	a := &Applier{cfg: cfg, conn: conn, pipe: newPipeline(conn.PgConn()), pos: pos, spooling: map[uint32]bool{}, unsettled: true,
+		maxTables: firstMaxTables, readings: make(chan Reading, 64)}
 	if err := pg.Exec(ctx, conn, "DEALLOCATE ALL;"+sessionSQL); err != nil {
 		return nil, err
 	}
@@ -136,7 +143,7 @@ func (a *Applier) Step(ctx context.Context, stream *source.Stream, limit identit
 	if within > 0 && a.pending[within-1].LSN >= limit {
 		within = sort.Search(within, func(i int) bool { return a.pending[i].LSN >= limit })
 	}
-	switch whole := cut(a.pending[:within]); {
+	switch whole := cut(a.pending[:within], a.maxTables); {
 	case whole > 0:
 		return a.applyWhole(ctx, whole)
 	case within == 0 && len(a.pending) > 0:
@@ -149,12 +156,12 @@ func (a *Applier) Step(ctx context.Context, stream *source.Stream, limit identit
 	return a.storeIdle(ctx)
 }
 
-// maxTables keeps the locks of a batch within a server's default lock table.
-const maxTables = 1000
+// firstMaxTables keeps the locks of most batches within a server's default lock table.
+const firstMaxTables = 1000
 
 // cut returns the length of the next batch: whole transactions, up to one that
 // changes the schema. An enum's new label cannot be used until it is committed.
-func cut(events []source.Event) (n int) {
+func cut(events []source.Event, maxTables int) (n int) {
 	var last *source.Relation
 	tables, full := map[uint32]bool{}, false
 	for i := range events {
@@ -201,11 +208,17 @@ func (a *Applier) consume(n int) {
 // applyWhole applies the first n pending events, which are whole transactions.
 func (a *Applier) applyWhole(ctx context.Context, n int) error {
 	batch := a.pending[:n]
-	defer a.consume(n)
 	if slices.ContainsFunc(batch, func(e source.Event) bool { return e.Kind == source.Commit }) {
-		return a.commitBatch(ctx, batch)
+		err := a.commitBatch(ctx, batch)
+		if pg.State(err) == pgerrcode.OutOfMemory && a.maxTables > 1 { // the lock table is full
+			a.maxTables /= 2
+			n, err = sort.Search(n, func(i int) bool { return batch[i].LSN >= a.pos.LSN }), a.rollback(ctx)
+		}
+		a.consume(n)
+		return err
 	}
-	if a.idle = batch[n-1]; n < len(a.pending) {
+	a.idle = batch[n-1]
+	if a.consume(n); len(a.pending) > 0 {
 		return nil // there is more to do than to stand still
 	}
 	return a.storeIdle(ctx)

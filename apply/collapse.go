@@ -2,6 +2,7 @@ package apply
 
 import (
 	"encoding/binary"
+	"slices"
 	"strings"
 
 	"github.com/pgratchet/pgratchet/source"
@@ -48,13 +49,13 @@ type collapser struct {
 // fields that tell rows apart.
 func (c *collapser) collapse(changes []*source.Event, identity []*column) []row {
 	clear(c.rows)
-	c.rows, c.live = c.rows[:0], make(map[string]int32, len(changes)/2)
-	c.keys.Reset()
 	// Nothing can refer to the inserts after the last update or delete.
 	tracked := len(changes)
 	for tracked > 0 && changes[tracked-1].Kind == source.Insert {
 		tracked--
 	}
+	c.rows, c.live = slices.Grow(c.rows[:0], len(changes)), make(map[string]int32, tracked/4)
+	c.keys.Reset()
 	for n, e := range changes {
 		if e.Kind == source.Insert {
 			if c.rows = append(c.rows, row{new: e.New}); n < tracked {
@@ -92,18 +93,24 @@ func (c *collapser) push(key string, i int) {
 	c.rows[i].twin, c.live[key] = c.live[key], int32(i)+1
 }
 
-// key returns the bytes of a tuple's identity. Lengths come first, so that
-// numbers sort in their own order whether they are binary or text.
+// key returns the bytes of a tuple's identity: each value, then all their
+// lengths and forms. So keys in binary form sort as their index does.
 func (c *collapser) key(t source.Tuple, identity []*column) string {
 	c.values = t.Values(c.values)
 	start := c.keys.Len()
-	var head [5]byte
 	for _, column := range identity {
 		v := c.values[column.field]
-		head[0] = byte(v.Form)
-		binary.BigEndian.PutUint32(head[1:], uint32(len(v.Data)))
-		c.keys.Write(head[:])
+		if v.Form == source.Text && column.integer() {
+			c.keys.WriteByte(byte(len(v.Data))) // a longer number is a larger one
+		}
 		c.keys.Write(v.Data)
+	}
+	var tail [5]byte
+	for _, column := range identity {
+		v := c.values[column.field]
+		tail[0] = byte(v.Form)
+		binary.BigEndian.PutUint32(tail[1:], uint32(len(v.Data)))
+		c.keys.Write(tail[:])
 	}
 	return c.keys.String()[start:]
 }

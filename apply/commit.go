@@ -155,6 +155,7 @@ func (a *Applier) finish(ctx context.Context, next position.Position, changes in
 		return err
 	}
 	a.open, a.edited, a.pos, a.storedAt = false, false, next, time.Now()
+	a.dropReadings()
 	a.cfg.OnCommit(next, changes)
 	return nil
 }

@@ -24,7 +24,7 @@ const (
 )
 
 // A Conflict is the error behind a conflict's refusal.
-type Conflict struct{ Table position.Table }
+type Conflict struct{ Table position.Table } //nolint:errname // PostgreSQL's word for it
 
 func (c *Conflict) Error() string { return "a conflict in table " + c.Table.Name }
 
@@ -67,12 +67,9 @@ func (a *Applier) explain(ctx context.Context, err error) error {
 	}
 	code, why := RowMissing, "the target has no such row"
 	if e, ok := errors.AsType[*pgconn.PgError](r.err); ok {
-		code, why = RowRejected, e.Message
+		code, why = RowRejected, withoutValues(e)
 		if e.Code == pgerrcode.UniqueViolation || e.Code == pgerrcode.ExclusionViolation {
 			code = RowDuplicate
-		}
-		if pgerrcode.IsDataException(e.Code) {
-			why = quotedValue.ReplaceAllString(why, `"..."`) // no value but the key may reach a log
 		}
 	}
 	verb := map[source.Kind]string{source.Insert: "insert", source.Update: "update", source.Delete: "delete"}[r.change.Kind]
@@ -86,7 +83,18 @@ func (a *Applier) explain(ctx context.Context, err error) error {
 		ResyncCommand(r.table.ident), halt.lsn)
 }
 
-var quotedValue = regexp.MustCompile(`(?s)".*"`)
+var quotedValue = regexp.MustCompile(`(?s)["«»“”„「].*["«»“”」]`)
+
+// withoutValues returns what a log may hold of an error: no value but the key may reach one.
+func withoutValues(e *pgconn.PgError) string {
+	switch {
+	case pgerrcode.IsIntegrityConstraintViolation(e.Code) || pgerrcode.IsSyntaxErrororAccessRuleViolation(e.Code) || pgerrcode.IsProgramLimitExceeded(e.Code):
+		return e.Message // these name only objects
+	case pgerrcode.IsDataException(e.Code):
+		return quotedValue.ReplaceAllString(e.Message, `"..."`)
+	}
+	return "error " + e.Code + ", which the target's log has in full"
+}
 
 // describeKey returns the key of a rejected change, as in (id)=(7).
 func (a *Applier) describeKey(ctx context.Context, r *rejection) string {

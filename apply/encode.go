@@ -35,9 +35,6 @@ func (a *arrays) reset(columns []*column, inBinary bool) {
 	}
 	for i, c := range columns {
 		b := a.params[i][:0]
-		if cap(b) > statementBytes {
-			b = nil
-		}
 		if inBinary {
 			for _, word := range [...]uint32{1, 1, c.ElementOID, 0, 1} {
 				b = binary.BigEndian.AppendUint32(b, word)

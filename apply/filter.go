@@ -2,9 +2,14 @@ package apply
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/source"
 )
 
@@ -18,6 +23,10 @@ func (a *Applier) filter(ctx context.Context, t *table, changes []*source.Event)
 		return changes, nil
 	}
 	passes, err := a.evaluate(ctx, t, changes)
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok && pgerrcode.IsDataException(e.Code) {
+		return nil, fault.Refuse(RowRejected, "Cannot filter the rows of table %s: %s.", t.ident, withoutValues(e)).
+			WithFix("give the filter's columns the source's types on the target")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("filter the rows of %s: %w", t.ident, err)
 	}
@@ -49,12 +58,13 @@ func (a *Applier) filter(ctx context.Context, t *table, changes []*source.Event)
 func (a *Applier) evaluate(ctx context.Context, t *table, changes []*source.Event) ([]bool, error) {
 	columns := slices.DeleteFunc(slices.Clone(t.columns), func(c *column) bool { return !slices.Contains(t.filter.Columns(), c.Name) })
 	sc := &a.scratch
-	sc.arrays.reset(columns, a.binary)
+	var in arrays
+	in.reset(columns, a.binary)
 	for _, e := range changes {
 		for _, version := range [...]source.Tuple{e.Old, e.New} {
 			if version != nil {
 				sc.after = version.Values(sc.after)
-				sc.arrays.add(0, nil, sc.after)
+				in.add(0, nil, sc.after)
 			}
 		}
 	}
@@ -62,8 +72,8 @@ func (a *Applier) evaluate(ctx context.Context, t *table, changes []*source.Even
 	if err := a.pipe.sync(ctx); err != nil {
 		return nil, err
 	}
-	passes := make([]bool, 0, sc.arrays.rows)
-	result := a.conn.PgConn().ExecParams(ctx, s.sql, sc.arrays.finish(), s.types, a.formats(), nil)
+	passes := make([]bool, 0, in.rows)
+	result := a.conn.PgConn().ExecParams(ctx, s.sql, in.finish(), s.types, a.formats(), nil)
 	for result.NextRow() {
 		passes = append(passes, result.Values()[0][0] == 't')
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -158,11 +159,14 @@ func (p *pipeline) write(data []byte) {
 }
 
 func (p *pipeline) send(data []byte) {
-	if p.writeErr == nil && len(data) > 0 {
-		p.waiting.Store(time.Now().UnixNano())
-		_, p.writeErr = p.conn.Conn().Write(data)
-		p.waiting.Store(0)
+	// In pieces, so that a large value on a slow link does not look like a stall.
+	for piece := range slices.Chunk(data, 4*flushAt) {
+		if p.writeErr == nil {
+			p.waiting.Store(time.Now().UnixNano())
+			_, p.writeErr = p.conn.Conn().Write(piece)
+		}
 	}
+	p.waiting.Store(0)
 }
 
 // read collects results up to the end of the round.

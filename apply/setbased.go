@@ -3,6 +3,7 @@ package apply
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"slices"
 	"strings"
 
@@ -12,7 +13,6 @@ import (
 // scratch is space that one batch leaves for the next.
 type scratch struct {
 	collapser     collapser
-	arrays        arrays
 	before, after []source.Value
 	params        [][]byte
 	bytes         []byte
@@ -49,52 +49,92 @@ func (a *Applier) writeSet(t *table, changes []*source.Event) bool {
 	if len(updates) > 0 && len(t.lookup)+len(t.columns) > maxArrays || len(deletes) > 0 && len(t.identity) == 0 {
 		return false
 	}
-	byKey := func(x, y *row) int { return strings.Compare(x.key, y.key) }
-	if t.lookup == nil {
-		a.deleteByImage(t, deletes)
-	} else {
-		slices.SortFunc(deletes, byKey)
-		a.sendRows(t, deletes, t.deleteSet, t.lookup, len(t.lookup))
-	}
+	sortByKey(deletes)
+	a.deleteSet(t, deletes)
 	if t.secondUnique {
 		// In the source's order a value is given up before it is taken again.
 		slices.SortFunc(updates, func(x, y *row) int { return cmp.Compare(x.last, y.last) })
 	} else {
-		slices.SortFunc(updates, byKey)
+		sortByKey(updates)
 	}
 	a.updateSet(t, updates)
 	a.copyRows(t, inserts)
 	return true
 }
 
-// sendRows runs s over rows, a bounded number at a time. The first split columns take old values.
-func (a *Applier) sendRows(t *table, rows []*row, s statement, columns []*column, split int) {
-	sc := &a.scratch
-	sc.arrays.reset(columns, a.binary)
+// sortByKey puts rows in the order of their index, as far as bytes tell it.
+func sortByKey(rows []*row) {
+	// Most keys differ within eight bytes, which saves following two pointers for each comparison.
+	type entry struct {
+		prefix uint64
+		row    *row
+	}
+	entries := make([]entry, len(rows))
 	for i, r := range rows {
-		sc.before = r.old.Values(sc.before)
-		if split < len(columns) {
-			sc.after = r.values(sc.after)
+		var prefix [8]byte
+		copy(prefix[:], r.key)
+		entries[i] = entry{binary.BigEndian.Uint64(prefix[:]), r}
+	}
+	slices.SortFunc(entries, func(x, y entry) int {
+		if x.prefix != y.prefix {
+			return cmp.Compare(x.prefix, y.prefix)
 		}
-		sc.arrays.add(split, sc.before, sc.after)
-		// Without an index each statement is a scan, so there is only one.
-		if i == len(rows)-1 || sc.arrays.size >= statementBytes && t.lookup != nil {
-			a.pipe.exec(s, a.binary, sc.arrays.finish(), expectation{rows: sc.arrays.rows, table: t})
-			sc.arrays.reset(columns, a.binary)
-		}
+		return strings.Compare(x.row.key, y.row.key)
+	})
+	for i, e := range entries {
+		rows[i] = e.row
 	}
 }
 
-func (a *Applier) deleteByImage(t *table, rows []*row) {
+// A sender gathers rows into the arrays of one statement, and runs it whenever they fill.
+type sender struct {
+	arrays
+	statement statement
+	// split is the number of leading columns that take a row's old values.
+	split int
+	// readAhead is whether other connections should read the rows first.
+	readAhead bool
+}
+
+func (a *Applier) newSender(t *table, s statement, columns []*column, rows int) *sender {
+	out := &sender{statement: s, split: len(t.finder()), readAhead: t.lookup != nil && rows >= readAheadFrom && a.cfg.Cold()}
+	out.reset(columns, a.binary)
+	return out
+}
+
+// send adds the row in scratch. Without an index each statement is a scan, so there is only one.
+func (a *Applier) send(t *table, s *sender) {
+	if s.add(s.split, a.scratch.before, a.scratch.after); s.size >= statementBytes && t.lookup != nil {
+		a.flush(t, s)
+	}
+}
+
+func (a *Applier) flush(t *table, s *sender) {
+	if s.rows == 0 {
+		return
+	}
+	params := s.finish()
+	if s.readAhead {
+		a.offerReading(t, params)
+	}
+	a.pipe.exec(s.statement, a.binary, params, expectation{rows: s.rows, table: t})
+	s.reset(s.columns, a.binary)
+}
+
+func (a *Applier) deleteSet(t *table, rows []*row) {
 	if len(rows) == 0 {
 		return
 	}
-	probes := slices.Clone(t.probes)
+	out, probes := a.newSender(t, t.deleteSet, t.finder(), len(rows)), slices.Clone(t.probes)
 	for _, r := range rows {
 		a.scratch.before = r.old.Values(a.scratch.before)
 		probes = withValues(probes, a.scratch.before)
+		a.send(t, out)
 	}
-	a.sendRows(t, rows, t.deleteByImage(probes), t.identity, len(t.identity))
+	if t.lookup == nil {
+		out.statement = t.deleteByImage(probes)
+	}
+	a.flush(t, out)
 }
 
 // withValues removes from columns those that are NULL in values.
@@ -106,18 +146,20 @@ func withValues(columns []*column, values []source.Value) []*column {
 // TOAST value is left out of the statement, and so stays where it is.
 func (a *Applier) updateSet(t *table, rows []*row) {
 	sc := &a.scratch
-	var shapes []*shape
-	byShape := map[*shape][]*row{}
+	var senders []*sender
+	byShape := map[*shape]*sender{}
 	for _, r := range rows {
 		sc.before, sc.after = r.old.Values(sc.before), r.values(sc.after)
-		s := a.shapeOf(t, sc.before, sc.after)
-		if byShape[s] == nil {
-			shapes = append(shapes, s)
+		shape := a.shapeOf(t, sc.before, sc.after)
+		out := byShape[shape]
+		if out == nil {
+			out = a.newSender(t, shape.set, shape.params, len(rows))
+			byShape[shape], senders = out, append(senders, out)
 		}
-		byShape[s] = append(byShape[s], r)
+		a.send(t, out)
 	}
-	for _, s := range shapes {
-		a.sendRows(t, byShape[s], s.set, s.params, len(t.lookup))
+	for _, out := range senders {
+		a.flush(t, out)
 	}
 }
 

@@ -75,6 +75,10 @@ type column struct {
 	indexed bool
 }
 
+func (c *column) integer() bool {
+	return c.TypeOID == pgtype.Int4OID || c.TypeOID == pgtype.Int8OID || c.TypeOID == pgtype.Int2OID
+}
+
 type description struct {
 	Columns []*column
 	Indexes []struct {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,10 +21,9 @@ import (
 type group struct {
 	relation *source.Relation
 	changes  []*source.Event
-	// huge is whether some row is too large to be worth copying into an array.
-	huge bool
 }
 
+// hugeRow is the size from which a row is not worth copying into an array.
 const hugeRow = 4 << 20
 
 // groups sorts row changes by table. Their order across tables does not matter:
@@ -46,7 +46,7 @@ func (gs *groups) add(e *source.Event) bool {
 	case !g.relation.SameLayout(e.Relation):
 		return false
 	}
-	g.relation, g.changes, g.huge = e.Relation, append(g.changes, e), g.huge || e.Size() > hugeRow
+	g.relation, g.changes = e.Relation, append(g.changes, e)
 	return true
 }
 
@@ -133,14 +133,27 @@ func (a *Applier) writeGroups(ctx context.Context, list []*group, inOrder map[ui
 		if t.enter != "" {
 			a.pipe.command(t.enter)
 		}
-		if a.cfg.Plain || inOrder[g.relation.OID] || g.huge || !a.writeSet(t, changes) {
-			a.writePlain(t, changes)
-		}
+		a.writeTable(t, changes, a.cfg.Plain || inOrder[g.relation.OID])
 		if t.enter != "" {
 			a.pipe.command(leaveSQL)
 		}
 	}
 	return nil
+}
+
+// writeTable queues a table's changes on the path that suits each run of them.
+func (a *Applier) writeTable(t *table, changes []*source.Event, inOrder bool) {
+	for len(changes) > 0 {
+		n := slices.IndexFunc(changes, func(e *source.Event) bool { return e.Size() > hugeRow })
+		if n < 0 {
+			n = len(changes)
+		}
+		run := changes[:max(n, 1)]
+		if n == 0 || inOrder || !a.writeSet(t, run) {
+			a.writePlain(t, run)
+		}
+		changes = changes[len(run):]
+	}
 }
 
 // spool keeps the changes of a table that is being copied, in rows of about a megabyte.

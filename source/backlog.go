@@ -64,7 +64,7 @@ func (s *Stream) readBacklog(ctx context.Context, slot SlotState) (identity.LSN,
 		start = s.gate.seen
 	}
 	switch {
-	case pg.State(err) != "":
+	case pg.State(err) != "" && !s.conn.IsClosed():
 		// Whatever the server objects to, a lack of slots or of temporary space
 		// for one, is left to the walsender.
 		return 0, fmt.Errorf("%w: %s", ErrNeedsWalsender, err.Error())

@@ -25,7 +25,7 @@ type block struct {
 }
 
 const (
-	lookaheadBytes = 48 << 20
+	lookaheadBytes = 40 << 20
 	blockBytes     = 256 << 10
 )
 

@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -39,6 +40,10 @@ func (q *queue) put(ctx context.Context, events []Event, due bool) error {
 		size += events[i].Size()
 	}
 	q.mu.Lock()
+	if need := len(q.events) + len(events); need > cap(q.events) && need > 4096 {
+		// A backlog has begun. Growing step by step would copy it many times.
+		q.events = slices.Grow(q.events, len(events)+q.limit/eventOverhead)
+	}
 	q.events = append(q.events, events...)
 	q.size += size
 	full := q.size >= q.limit
@@ -88,8 +93,12 @@ func (q *queue) take(ctx context.Context, into []Event, wait time.Duration) ([]E
 	if len(q.events) == 0 && q.err != nil {
 		return into, q.err
 	}
-	into = append(into, q.events...)
-	clear(q.events)
+	if len(into) == 0 {
+		into, q.events = q.events, into
+	} else {
+		into = append(into, q.events...)
+		clear(q.events)
+	}
 	q.events, q.size, q.due = q.events[:0], 0, q.err != nil
 	signal(q.drained)
 	return into, nil

@@ -61,10 +61,9 @@ type Config struct {
 	// From is the target's position, and Last the last commit that it received.
 	From identity.LSN
 	Last identity.Commit
-	// Held is called once the walsender holds the slot, to check it again: the
-	// server starts past From, without a word, if someone has moved the slot there.
-	Held  func(ctx context.Context, acknowledged identity.LSN) error
-	Route tuning.Route
+	// ReadSlot reads the slot through another connection.
+	ReadSlot func(context.Context) (SlotState, error)
+	Route    tuning.Route
 	// Cautious starts on the walsender, and sends no transaction before its commit.
 	Cautious   bool
 	QueueBytes int
@@ -84,7 +83,8 @@ type Stream struct {
 	// sent is the source's clock when the walsender sent the latest message.
 	sent time.Time
 	// run counts the walsender's messages since the last commit.
-	run int
+	run    int
+	behind behind
 	// large is whether the backlog route ended at a large transaction, and
 	// backlogEnd where the WAL ended then.
 	large      bool

@@ -21,10 +21,9 @@ const (
 	feedbackEvery = 200 * time.Millisecond
 	// pingEvery is how often we ask for a reply, so that silence means trouble.
 	pingEvery = 10 * feedbackEvery
-	// A walsender that sends commits behindBy late, after it has had behindAfter
-	// to settle, gives way to the backlog route.
+	// A walsender that sends commits behindBy late for behindAfter gives way to the backlog route.
 	behindBy    = 5 * time.Second
-	behindAfter = 15 * time.Second
+	behindAfter = 10 * time.Second
 	// farewell bounds the wait for the server to take the last acknowledgement.
 	farewell = time.Second
 )
@@ -51,8 +50,14 @@ func (s *Stream) readWalsender(ctx context.Context, start identity.LSN) error {
 	if err != nil {
 		return fmt.Errorf("start replication: %w", err)
 	}
+	// Now that we hold the slot, check it again: had someone moved it, the server
+	// would have started there without a word.
 	if ctx.Err() == nil {
-		if err := s.cfg.Held(ctx, identity.LSN(s.durable.Load())); err != nil && ctx.Err() == nil {
+		slot, err := s.cfg.ReadSlot(ctx)
+		if err == nil {
+			err = slot.Covers(max(s.cfg.From, identity.LSN(s.durable.Load())))
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -74,7 +79,6 @@ func (s *Stream) readWalsender(ctx context.Context, start identity.LSN) error {
 // receiveAll reads through the Frontend: PgConn would write when a read fails,
 // and all writes belong to sendFeedback.
 func (s *Stream) receiveAll(ctx context.Context) error {
-	settled := time.Now().Add(behindAfter)
 	for {
 		message, err := s.conn.Frontend().Receive()
 		if err != nil {
@@ -82,7 +86,7 @@ func (s *Stream) receiveAll(ctx context.Context) error {
 		}
 		switch message := message.(type) {
 		case *pgproto3.CopyData:
-			if err := s.receiveData(ctx, message.Data, settled); err != nil {
+			if err := s.receiveData(ctx, message.Data); err != nil {
 				return err
 			}
 		case *pgproto3.NoticeResponse:
@@ -95,7 +99,7 @@ func (s *Stream) receiveAll(ctx context.Context) error {
 	}
 }
 
-func (s *Stream) receiveData(ctx context.Context, data []byte, settled time.Time) error {
+func (s *Stream) receiveData(ctx context.Context, data []byte) error {
 	if len(data) == 0 {
 		return errMalformed
 	}
@@ -130,11 +134,32 @@ func (s *Stream) receiveData(ctx context.Context, data []byte, settled time.Time
 		pace = latePace
 	}
 	s.socket.pace.Store(int64(pace))
-	small := s.run < longRun
-	if s.run = 0; s.cfg.Route == tuning.RouteAuto && small && late > behindBy && time.Now().After(settled) {
+	if s.run >= longRun || late < behindBy || s.behind.since.IsZero() {
+		s.behind = behind{since: s.sent, from: s.gate.last.End}
+	}
+	s.run = 0
+	return s.checkBehind(ctx)
+}
+
+// behind is when, and at which commit, a run of small and late transactions began.
+type behind struct {
+	since time.Time
+	from  identity.LSN
+}
+
+// checkBehind gives way to the backlog route, once that is sure to be taken and
+// to start past all that went before the run. Otherwise each new stream might
+// spend its time on reading the same WAL again.
+func (s *Stream) checkBehind(ctx context.Context) error {
+	if s.cfg.Route != tuning.RouteAuto || s.sent.Sub(s.behind.since) < behindAfter {
+		return nil
+	}
+	s.behind.since = s.sent
+	slot, err := s.cfg.ReadSlot(ctx)
+	if err == nil && slot.Confirmed >= s.behind.from && !slot.WaitsForStandbys && slot.worthACall(maxCall) {
 		return ErrBehind
 	}
-	return nil
+	return err
 }
 
 // longRun is the number of messages from which a transaction is late for being large.

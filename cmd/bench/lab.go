@@ -101,7 +101,7 @@ func (l *lab) close() error {
 
 // write runs a script on the source, repeatably and without waiting for the disk at each commit.
 func (l *lab) write(ctx context.Context, script string) error {
-	return l.source.exec(ctx, append([]string{"SET synchronous_commit = off; SELECT setseed(0)"}, strings.Split(script, "\n\n")...)...)
+	return l.source.exec(ctx, append([]string{"SET enable_seqscan = off; SET synchronous_commit = off; SELECT setseed(0)"}, strings.Split(script, "\n\n")...)...)
 }
 
 // mark commits a row after all that was written so far. A contender that shows it has caught up.

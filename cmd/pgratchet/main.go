@@ -33,7 +33,7 @@ func main() {
 // at the default pace much of the time would go on collecting.
 func tuneCollector() {
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(176 << 20)
+		debug.SetMemoryLimit(208 << 20)
 	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(400)

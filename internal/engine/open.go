@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,7 +86,7 @@ func (r *Runner) open(ctx context.Context, need needs, healthy func()) (*session
 			s.recordFailure(ctx, err)
 			s.close(ctx)
 			if failures = append(failures, err); s.stream != nil {
-				r.streamID = s.stream.ID
+				r.streamID = cmp.Or(r.streamID, s.stream.ID)
 			}
 		}
 	}
@@ -250,7 +251,7 @@ func (s *session) takeTurn(ctx context.Context) (err error) {
 	}
 	s.leased.Store(true)
 	if s.stream != nil {
-		s.streamID = s.stream.ID
+		s.streamID = cmp.Or(s.streamID, s.stream.ID)
 		s.wasLive = s.wasLive || s.stream.Phase != position.Finished
 	}
 	err = s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) error {

@@ -28,7 +28,6 @@ import (
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/retry"
 	"github.com/pgratchet/pgratchet/internal/selection"
-	"github.com/pgratchet/pgratchet/internal/tuning"
 	"github.com/pgratchet/pgratchet/internal/walbudget"
 	"github.com/pgratchet/pgratchet/report"
 	"github.com/pgratchet/pgratchet/source"
@@ -90,7 +89,6 @@ type Runner struct {
 	streamID       string // once seen, no other stream will do
 	durable        identity.LSN
 	text           bool // values cannot travel in binary
-	route          tuning.Route
 	silence        time.Duration
 	checked        bool // the preflight checks have passed
 	wasLive        bool // the stream has been seen unfinished
@@ -161,7 +159,6 @@ var errReopen = errors.New("the session must be opened again")
 
 // run does work in one session after another, until it ends for good.
 func (r *Runner) run(ctx context.Context, need needs, work func(context.Context, *session) error) error {
-	r.route = tuning.From(ctx).Route
 	policy := retry.Policy{
 		OnRetry: func(err error, delay time.Duration) {
 			r.log.Warn().Err(err).Stringer("in", delay.Round(time.Millisecond)).Msg("will try again")

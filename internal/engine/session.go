@@ -54,14 +54,15 @@ type session struct {
 	// pos is the position, but for while an applier holds it.
 	pos position.Position
 	// slotGone is whether everything must be copied again under a new slot.
-	slotGone bool
-	writer   *pgx.Conn
-	applier  *apply.Applier
-	reader   *source.Stream
-	// cautious is whether the last reader guessed wrong.
-	cautious bool
-	round    *round
-	look     look
+	slotGone      bool
+	writer        *pgx.Conn
+	applier       *apply.Applier
+	stopReadAhead func()
+	reader        *source.Stream
+	// cautious is whether the last reader guessed wrong, and noBacklog whether the source refused that route.
+	cautious, noBacklog bool
+	round               *round
+	look                look
 
 	// firm outlasts the command's context by the time that a batch may take to finish.
 	firm context.Context

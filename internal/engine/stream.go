@@ -21,7 +21,7 @@ import (
 
 // batchBytes bounds the queue, and so a batch. With one batch being written
 // and one being read, the stream's data takes about twice this.
-const batchBytes = 24 << 20
+const batchBytes = 36 << 20
 
 func queueBytes(ctx context.Context) int {
 	if n := tuning.From(ctx).BatchBytes; n > 0 {
@@ -49,14 +49,17 @@ func (s *session) startApplier(ctx context.Context) (err error) {
 	cfg := apply.Config{
 		Stream: s.stream, Plain: tuning.From(ctx).Plain, ChunkBytes: queueBytes(ctx) / 8, SkipLSN: s.options.SkipLSN,
 		SameCluster: s.pin.SystemID == s.targetPin.SystemID && s.sameCluster(ctx), SearchPath: s.searchPath,
-		OnCommit: s.committed, Log: s.log,
+		OnCommit: s.committed, Cold: s.watched.disk.slow, Log: s.log,
 	}
 	if !s.stream.Settings.FollowsSchema {
 		cfg.OnLayout = s.glance
 	}
-	if s.applier, err = apply.New(ctx, s.writer, s.pos, cfg); err != nil {
+	applier, err := apply.New(ctx, s.writer, s.pos, cfg)
+	if err != nil {
 		return err
 	}
+	s.applier = applier
+	s.stopReadAhead = s.readAhead(s.applier)
 	s.watched.writer.Store(&writer{applier: s.applier, pid: s.writer.PgConn().PID()})
 	return nil
 }
@@ -110,16 +113,14 @@ func (s *session) startReader(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	route := tuning.From(ctx).Route
+	if s.noBacklog {
+		route = tuning.RouteWalsender
+	}
 	s.reader, err = source.Open(ctx, source.Config{
 		Host: s.sourceHost, Pin: s.pin, Slot: slot, Publications: publications, Binary: binary,
-		From: pos.LSN, Last: pos.Last, Route: s.route, Cautious: s.cautious || s.options.SkipLSN >= pos.LSN, QueueBytes: queueBytes(ctx), Silence: s.silence, Log: s.log,
-		Held: func(ctx context.Context, acknowledged identity.LSN) error {
-			state, err := s.readSlot(ctx)
-			if err != nil {
-				return err
-			}
-			return state.Covers(max(pos.LSN, acknowledged))
-		},
+		From: pos.LSN, Last: pos.Last, Route: route, Cautious: s.cautious || s.options.SkipLSN >= pos.LSN, QueueBytes: queueBytes(ctx), Silence: s.silence, Log: s.log,
+		ReadSlot: s.readSlot,
 	})
 	return err
 }
@@ -135,6 +136,7 @@ func (s *session) stopReader() {
 func (s *session) stopStreaming(ctx context.Context) {
 	s.stopReader()
 	if s.applier != nil {
+		s.stopReadAhead()
 		s.pos, s.applier = s.applier.Position(), nil
 	}
 	if s.watched.writer.Store(nil); s.writer != nil {
@@ -165,7 +167,7 @@ func (s *session) step(ctx context.Context, limit identity.LSN) error {
 	switch {
 	case errors.Is(err, source.ErrNeedsWalsender):
 		s.log.Info().Err(err).Msg("reading through the walsender")
-		s.route = tuning.RouteWalsender
+		s.noBacklog = true
 	case errors.Is(err, source.ErrGuessedWrong):
 		s.log.Debug().Err(err).Msg("reading it again")
 		s.cautious = true

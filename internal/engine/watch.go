@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -35,6 +36,7 @@ type watched struct {
 	// slotExpected is false while the slot is being made or replaced.
 	slotExpected atomic.Bool
 	writer       atomic.Pointer[writer]
+	disk         diskGauge
 	sequences    atomic.Pointer[[]snapshot.Name]
 }
 
@@ -58,18 +60,20 @@ func (s *session) watchTarget(ctx context.Context) error {
 	var stalled time.Time
 	for pg.Sleep(ctx, beatEvery) == nil {
 		idle := false
-		err := s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+		err := s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 			if !s.leased.Load() {
 				return nil
 			}
 			// A long wait is right if the backend works or waits for a lock. If it
 			// waits for us, something between us is swallowing the traffic.
-			if w := s.watched.writer.Load(); w != nil && w.applier.Waiting() > time.Second {
-				idle, err = pg.Value[bool](ctx, conn, `SELECT NOT EXISTS (
-					SELECT FROM pg_stat_activity WHERE pid = $1 AND wait_event_type IS DISTINCT FROM 'Client')`, w.pid)
+			if w := s.watched.writer.Load(); w != nil && w.applier.Waiting() > 5*time.Millisecond {
+				wait, err := pg.Value[string](ctx, conn,
+					"SELECT coalesce((SELECT coalesce(wait_event, '') FROM pg_stat_activity WHERE pid = $1), 'ClientRead')", w.pid)
 				if err != nil {
 					return err
 				}
+				idle = strings.HasPrefix(wait, "Client") && w.applier.Waiting() > time.Second
+				s.watched.disk.observe(wait)
 			}
 			return s.lease.Beat(ctx, conn)
 		})
