@@ -113,6 +113,9 @@ func (a *Applier) SetBinary(binary bool) {
 // Await asks for the position to be stored on reaching lsn, however small the step.
 func (a *Applier) Await(lsn identity.LSN) { a.awaited = lsn }
 
+// Streaming reports whether a batch too large for one write is under way. Any goroutine may call it.
+func (a *Applier) Streaming() bool { return a.pipe.streaming.Load() }
+
 // Waiting returns how long the applier has been waiting on the target's socket. Any goroutine may call it.
 func (a *Applier) Waiting() time.Duration {
 	if since := a.pipe.waiting.Load(); since != 0 {

@@ -89,6 +89,24 @@ func (c *collapser) collapse(changes []*source.Event, identity []*column) []row 
 	return c.rows
 }
 
+// steps cuts changes into the longest runs in which no identity comes twice.
+func (c *collapser) steps(changes []*source.Event, identity []*column) (runs [][]*source.Event) {
+	seen, first := map[string]bool{}, 0
+	for i, e := range changes {
+		was := c.key(e.Identity(), identity)
+		is := was
+		if e.Old != nil && e.New != nil {
+			is = c.key(e.New, identity)
+		}
+		if seen[was] || seen[is] {
+			runs, first = append(runs, changes[first:i]), i
+			clear(seen)
+		}
+		seen[was], seen[is] = true, true
+	}
+	return append(runs, changes[first:])
+}
+
 func (c *collapser) push(key string, i int) {
 	c.rows[i].twin, c.live[key] = c.live[key], int32(i)+1
 }

@@ -20,14 +20,18 @@ func (a *Applier) commitBatch(ctx context.Context, batch []source.Event) error {
 	if firstSlice(batch) == len(batch) {
 		return a.commit(ctx, batch, 0)
 	}
-	if !a.cfg.Plain {
+	for ways, again := map[uint32]way{}, !a.cfg.Plain; again; {
 		next := a.after(batch)
-		err := a.write(ctx, batch, nil, &next)
+		err := a.write(ctx, batch, ways, &next)
 		if err == nil {
 			return a.finish(ctx, next, countChanges(batch))
 		}
-		if !errors.As(err, new(*rejection)) && !errors.As(err, new(*stop)) {
+		r, rejected := errors.AsType[*rejection](err)
+		if !rejected && !errors.As(err, new(*stop)) {
 			return err
+		}
+		if again = rejected && r.table.secondUnique && ways[r.table.relation.OID] == collapsed; again {
+			ways[r.table.relation.OID] = stepwise
 		}
 		if err := a.rollback(ctx); err != nil {
 			return err
@@ -107,8 +111,8 @@ func (a *Applier) writeChunk(ctx context.Context, events []source.Event, next *p
 			}
 		}()
 	}
-	for inOrder := map[uint32]bool{}; ; {
-		err := a.write(ctx, events, inOrder, next)
+	for ways := map[uint32]way{}; ; {
+		err := a.write(ctx, events, ways, next)
 		r, ok := errors.AsType[*rejection](err)
 		if !ok {
 			return err
@@ -120,7 +124,7 @@ func (a *Applier) writeChunk(ctx context.Context, events []source.Event, next *p
 			return err
 		}
 		a.cfg.Log.Debug().Str("table", r.table.ident).Str("sqlstate", pg.State(r.err)).Msg("replaying a table's changes in order")
-		inOrder[r.table.relation.OID] = true
+		ways[r.table.relation.OID] = plain
 	}
 }
 

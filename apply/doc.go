@@ -10,8 +10,8 @@
 // change a row, and writes them with a DELETE, an UPDATE and a COPY. It reorders,
 // which a second unique index can object to, and it cannot say which row failed.
 // The plain one applies changes in order, a row at a time. Every statement's row
-// count is checked, and whatever the set-based path fails at is undone and given
-// to the plain one. Only the plain path's verdict is a conflict.
+// count is checked, and whatever the set-based path fails at is undone and tried
+// again in the source's order, at last on the plain one. Only the plain path's verdict is a conflict.
 //
 // Rows are told apart by the bytes of their replica identity, not by SQL
 // equality. That is exact: the source sends the old identity whenever its bytes

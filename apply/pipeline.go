@@ -40,6 +40,8 @@ type pipeline struct {
 	outcome chan outcome
 	// waiting is when the present wait on the socket began, or 0.
 	waiting atomic.Int64
+	// streaming mirrors whether outcome is set, for other goroutines.
+	streaming atomic.Bool
 }
 
 // A statement is SQL and the types of its parameters.
@@ -151,6 +153,7 @@ func (p *pipeline) write(data []byte) {
 	}
 	if p.outcome == nil {
 		p.outcome = make(chan outcome, 1)
+		p.streaming.Store(true)
 		go func(result chan<- outcome) { result <- p.read() }(p.outcome)
 	}
 	p.send(p.buffer)
@@ -203,6 +206,7 @@ func (p *pipeline) sync(ctx context.Context) error {
 	var o outcome
 	if p.outcome != nil {
 		o = <-p.outcome
+		p.streaming.Store(false)
 	} else {
 		o = p.read()
 	}

@@ -51,10 +51,10 @@ func (gs *groups) add(e *source.Event) bool {
 }
 
 // write applies events inside the target transaction, and checks the outcome.
-// The tables in inOrder take the plain path. If next is set, the position moves there.
-func (a *Applier) write(ctx context.Context, events []source.Event, inOrder map[uint32]bool, next *position.Position) error {
+// ways holds the tables not to collapse. If next is set, the position moves there.
+func (a *Applier) write(ctx context.Context, events []source.Event, ways map[uint32]way, next *position.Position) error {
 	defer a.pipe.watch(ctx)()
-	err := a.queue(ctx, events, inOrder)
+	err := a.queue(ctx, events, ways)
 	if err == nil && next != nil {
 		a.move(*next)
 	}
@@ -62,11 +62,11 @@ func (a *Applier) write(ctx context.Context, events []source.Event, inOrder map[
 	return cmp.Or(a.pipe.sync(ctx), err)
 }
 
-func (a *Applier) queue(ctx context.Context, events []source.Event, inOrder map[uint32]bool) error {
+func (a *Applier) queue(ctx context.Context, events []source.Event, ways map[uint32]way) error {
 	var rows groups
 	flush := func() error {
 		defer func() { rows = groups{} }()
-		return a.writeGroups(ctx, rows.list, inOrder)
+		return a.writeGroups(ctx, rows.list, ways)
 	}
 	for i := 0; i < len(events); i++ {
 		var err error
@@ -109,7 +109,7 @@ func (a *Applier) direct(ctx context.Context, fn func() error) error {
 	return fn()
 }
 
-func (a *Applier) writeGroups(ctx context.Context, list []*group, inOrder map[uint32]bool) error {
+func (a *Applier) writeGroups(ctx context.Context, list []*group, ways map[uint32]way) error {
 	var ready []*group
 	for _, g := range list {
 		switch oid := g.relation.OID; {
@@ -133,7 +133,7 @@ func (a *Applier) writeGroups(ctx context.Context, list []*group, inOrder map[ui
 		if t.enter != "" {
 			a.pipe.command(t.enter)
 		}
-		a.writeTable(t, changes, a.cfg.Plain || inOrder[g.relation.OID])
+		a.writeTable(t, changes, ways[g.relation.OID])
 		if t.enter != "" {
 			a.pipe.command(leaveSQL)
 		}
@@ -141,18 +141,38 @@ func (a *Applier) writeGroups(ctx context.Context, list []*group, inOrder map[ui
 	return nil
 }
 
+// A way is how closely a table's writes follow the source's order.
+type way int
+
+const (
+	collapsed way = iota
+	// stepwise is set-based over runs in which no row comes twice. Every version
+	// of a row is written, so a unique value is free whenever it was on the source.
+	stepwise
+	plain
+)
+
 // writeTable queues a table's changes on the path that suits each run of them.
-func (a *Applier) writeTable(t *table, changes []*source.Event, inOrder bool) {
-	for len(changes) > 0 {
-		n := slices.IndexFunc(changes, func(e *source.Event) bool { return e.Size() > hugeRow })
-		if n < 0 {
-			n = len(changes)
+func (a *Applier) writeTable(t *table, changes []*source.Event, w way) {
+	runs := [][]*source.Event{changes}
+	if w == stepwise {
+		// Short runs mean hot rows, whose versions must not pile up in one transaction.
+		if steps := a.scratch.collapser.steps(changes, t.identity); len(steps) <= len(changes)/16 {
+			runs = steps
 		}
-		run := changes[:max(n, 1)]
-		if n == 0 || inOrder || !a.writeSet(t, run) {
-			a.writePlain(t, run)
+	}
+	for _, rest := range runs {
+		for len(rest) > 0 {
+			n := slices.IndexFunc(rest, func(e *source.Event) bool { return e.Size() > hugeRow })
+			if n < 0 {
+				n = len(rest)
+			}
+			run := rest[:max(n, 1)]
+			if n == 0 || a.cfg.Plain || w == plain || !a.writeSet(t, run) {
+				a.writePlain(t, run)
+			}
+			rest = rest[len(run):]
 		}
-		changes = changes[len(run):]
 	}
 }
 

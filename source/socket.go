@@ -27,7 +27,7 @@ const (
 	readSize = 512 << 10
 	// livePace adds little to a fresh commit's delay. Late ones can wait for latePace.
 	livePace = time.Millisecond
-	latePace = 10 * time.Millisecond
+	latePace = 20 * time.Millisecond
 )
 
 func newSocket(conn net.Conn) *socket { return &socket{Conn: conn, buffer: make([]byte, readSize)} }

@@ -58,6 +58,9 @@ func (l *lab) open(ctx context.Context) error {
 	if l.target, err = l.launch(ctx, l.targetSettings); err != nil {
 		return err
 	}
+	if err := l.target.age(ctx); err != nil {
+		return err
+	}
 	source, err := l.launch(ctx, nil)
 	if err != nil {
 		return err
@@ -200,4 +203,11 @@ func (d database) await(ctx context.Context, query string, args ...any) error {
 
 func (d database) awaitMark(ctx context.Context, id int) error {
 	return d.await(ctx, "SELECT EXISTS (SELECT FROM marks WHERE id = $1)", id)
+}
+
+// age gives a new server the spare WAL segments of one that has been running.
+// Otherwise the first contender would create them, and the second reuse them.
+func (s *server) age(ctx context.Context) error {
+	return database{s, "postgres"}.exec(ctx,
+		"SELECT pg_logical_emit_message(false, 'bench', ''), pg_switch_wal() FROM generate_series(1, 32)", "CHECKPOINT")
 }

@@ -54,11 +54,11 @@ type session struct {
 	// pos is the position, but for while an applier holds it.
 	pos position.Position
 	// slotGone is whether everything must be copied again under a new slot.
-	slotGone      bool
-	writer        *pgx.Conn
-	applier       *apply.Applier
-	stopReadAhead func()
-	reader        *source.Stream
+	slotGone   bool
+	writer     *pgx.Conn
+	applier    *apply.Applier
+	stopAssist func()
+	reader     *source.Stream
 	// cautious is whether the last reader guessed wrong, and noBacklog whether the source refused that route.
 	cautious, noBacklog bool
 	round               *round

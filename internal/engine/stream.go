@@ -59,7 +59,7 @@ func (s *session) startApplier(ctx context.Context) (err error) {
 		return err
 	}
 	s.applier = applier
-	s.stopReadAhead = s.readAhead(s.applier)
+	s.stopAssist = s.assist(s.applier)
 	s.watched.writer.Store(&writer{applier: s.applier, pid: s.writer.PgConn().PID()})
 	return nil
 }
@@ -136,7 +136,7 @@ func (s *session) stopReader() {
 func (s *session) stopStreaming(ctx context.Context) {
 	s.stopReader()
 	if s.applier != nil {
-		s.stopReadAhead()
+		s.stopAssist()
 		s.pos, s.applier = s.applier.Position(), nil
 	}
 	if s.watched.writer.Store(nil); s.writer != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgratchet/pgratchet/apply"
+	"github.com/pgratchet/pgratchet/internal/pg"
 )
 
 // A diskGauge tells from samples of the writer's wait event whether the target's
@@ -22,10 +23,10 @@ type diskGauge struct {
 }
 
 func (g *diskGauge) observe(waitEvent string) {
-	if g.recent <<= 1; strings.HasPrefix(waitEvent, "DataFile") || strings.HasPrefix(waitEvent, "Aio") {
+	if g.recent <<= 1; waitEvent == "DataFileRead" || waitEvent == "DataFileWrite" || strings.HasPrefix(waitEvent, "Aio") {
 		g.recent |= 1
 	}
-	if bits.OnesCount8(g.recent) >= 4 {
+	if bits.OnesCount8(g.recent) >= 5 {
 		// Reading ahead ends these waits, so it must outlast them.
 		g.until.Store(time.Now().Add(30 * time.Second).UnixNano())
 	}
@@ -33,13 +34,14 @@ func (g *diskGauge) observe(waitEvent string) {
 
 func (g *diskGauge) slow() bool { return time.Now().UnixNano() < g.until.Load() }
 
-// readAhead has the pool's idle connections warm the target's cache for an
-// applier, until the result is called.
-func (s *session) readAhead(applier *apply.Applier) (stop func()) {
+// assist takes work off an applier's one backend, until the result is called.
+// The pool's idle connections warm its cache, and the WAL writer is kept awake.
+func (s *session) assist(applier *apply.Applier) (stop func()) {
 	ctx, cancel := context.WithCancel(s.firm)
-	var readers sync.WaitGroup
+	var helpers sync.WaitGroup
+	helpers.Go(func() { s.wakeWALWriter(ctx, applier) })
 	for range s.workers() {
-		readers.Go(func() {
+		helpers.Go(func() {
 			for {
 				select {
 				case <-ctx.Done():
@@ -53,6 +55,19 @@ func (s *session) readAhead(applier *apply.Applier) (stop func()) {
 	}
 	return func() {
 		cancel()
-		readers.Wait()
+		helpers.Wait()
+	}
+}
+
+// wakeWALWriter has the server write and flush a large batch's WAL in the
+// background. The WAL writer wakes for asynchronous commits, which an empty
+// transaction makes; otherwise the applier's backend would do that work itself.
+func (s *session) wakeWALWriter(ctx context.Context, applier *apply.Applier) {
+	for pg.Sleep(ctx, 10*time.Millisecond) == nil {
+		if applier.Streaming() && applier.Waiting() < time.Second {
+			_ = s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+				return pg.Exec(ctx, conn, "SELECT pg_current_xact_id()")
+			})
+		}
 	}
 }
