@@ -20,7 +20,7 @@ import (
 // load reads what the target knows of the tables.
 func (a *Applier) load(ctx context.Context) (err error) {
 	stream := a.cfg.Stream
-	if a.follower, err = schema.Load(ctx, a.conn, stream.ID, schema.Options{NoOwner: stream.Settings.NoOwner, Log: a.cfg.Log}); err != nil {
+	if a.follower, err = schema.Load(ctx, a.conn, stream.ID, schema.Options{NoOwner: stream.Settings.NoOwner, SearchPath: a.cfg.SearchPath, Log: a.cfg.Log}); err != nil {
 		return err
 	}
 	tables, err := position.Tables(ctx, a.conn, stream.ID)
@@ -194,7 +194,7 @@ func (a *Applier) Spooling(oid uint32) bool { return a.spooling[oid] }
 // Join replays a copied table's spool and makes the table ready, in one transaction.
 func (a *Applier) Join(ctx context.Context, oid uint32) error {
 	return a.alone(ctx, func() error {
-		a.edited, a.states[oid] = true, position.TableReady
+		a.edited, a.unsettled, a.states[oid] = true, true, position.TableReady
 		err := position.SaveTables(ctx, a.conn, a.cfg.Stream.ID, position.Table{OID: oid, State: position.TableReady})
 		if err != nil {
 			return err

@@ -26,6 +26,7 @@ type function struct{ name, signature, template string }
 
 var functions = []function{
 	{"wanted", "(jsonb, oid) RETURNS boolean STABLE", "wanted"},
+	{"add", "(jsonb, oid) RETURNS void SET lock_timeout = '3ms'", "add"},
 	{"publish", "(jsonb, oid) RETURNS boolean", "publish"},
 	{"mend", "(jsonb, oid) RETURNS void", "mend"},
 	{"describe", "(jsonb, oid[], oid) RETURNS SETOF jsonb STABLE ROWS 5", "describe_listed"},
@@ -112,18 +113,43 @@ func (s stream) alone(ctx context.Context, conn *pgx.Conn, fn func() error) erro
 // each calls the named functions on every table, a few tables a transaction.
 func (s stream) each(ctx context.Context, conn *pgx.Conn, tables []uint32, names ...string) error {
 	for chunk := range slices.Chunk(tables, tablesPerTransaction) {
-		if err := pg.Politely(ctx, conn, func() error {
-			for _, name := range names {
-				if err := pg.Exec(ctx, conn, "SELECT "+s.Function(name)+"($1, t) FROM unnest($2::oid[]) t", s.JSON(), chunk); err != nil {
-					return err
-				}
-			}
-			return nil
-		}); err != nil {
+		if err := pg.Politely(ctx, conn, func() error { return s.call(ctx, conn, chunk, names...) }); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s stream) call(ctx context.Context, conn *pgx.Conn, tables []uint32, names ...string) error {
+	for _, name := range names {
+		if err := pg.Exec(ctx, conn, "SELECT "+s.Function(name)+"($1, t) FROM unnest($2::oid[]) t", s.JSON(), tables); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Publish adds tables that the trigger could not. It gives up, and reports busy,
+// at the first lock that it would have to wait for.
+func Publish(ctx context.Context, conn *pgx.Conn, scope catalog.Scope, tables []uint32) (busy bool, err error) {
+	s, err := newStream(ctx, conn, scope)
+	if err != nil {
+		return false, err
+	}
+	for chunk := range slices.Chunk(tables, tablesPerTransaction) {
+		err := pg.InTx(ctx, conn, func() error {
+			if err := pg.Exec(ctx, conn, "SET LOCAL lock_timeout = '100ms'"); err != nil {
+				return err
+			}
+			return s.call(ctx, conn, chunk, "publish", "mend")
+		})
+		if state := pg.State(err); state == pgerrcode.LockNotAvailable || state == pgerrcode.DuplicateObject {
+			return true, nil
+		} else if err != nil {
+			return false, fmt.Errorf("publish tables: %w", err)
+		}
+	}
+	return false, nil
 }
 
 func (s stream) createObjects(ctx context.Context, conn *pgx.Conn) error {

@@ -153,6 +153,11 @@ type Divergence struct {
 	Detail string
 }
 
+const rewritten = "the table was rewritten"
+
+// OnlyRows reports whether the table's definition still holds, so that a copy would mend it.
+func (d Divergence) OnlyRows() bool { return d.Detail == rewritten }
+
 // Diverged compares two descriptions of one source, and returns a Divergence for
 // each table whose rows on the target can no longer be trusted.
 func Diverged(stored, live Catalog) []Divergence {
@@ -207,13 +212,15 @@ func divergence(was, now *Object) []string {
 			note("column %s changed from %s to %s", readable(b.Name), a.Type, b.Type)
 		case a.Generated != b.Generated || a.Generated && a.DefaultOID != b.DefaultOID:
 			note("the generation of column %s changed", readable(b.Name))
+		case a.DefaultOID != 0 && a.DefaultOID == b.DefaultOID: // ALTER COLUMN TYPE makes the default anew
 		case a.Xmin != b.Xmin:
 			touched = true
 		}
 	}
-	// TRUNCATE and VACUUM FULL replace the file too, but leave the columns alone.
+	// TRUNCATE and VACUUM FULL replace the file too, but leave the columns alone,
+	// except that VACUUM FULL clears the value kept for rows older than a column.
 	if touched && was.FileNode != now.FileNode {
-		note("the table was rewritten")
+		note(rewritten)
 	}
 	return details
 }

@@ -205,6 +205,9 @@ type Event struct {
 	// Rewritten are the tables whose rows changed with no row events, and Empty
 	// those that the command published while they held none.
 	Rewritten, Empty []uint32
+	// Busy are the tables whose place in the publication another transaction
+	// kept the command from changing.
+	Busy []uint32
 	// Failure is the error that kept the trigger from describing the command.
 	Failure string
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -52,7 +53,15 @@ func (s *session) drop(ctx context.Context, sourceToo bool, result *report.Drop)
 	if s.stream == nil {
 		return nil
 	}
-	result.ID, result.Unfinished = s.stream.ID, s.stream.Phase == position.Copying
+	err := s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		tables, err := position.Tables(ctx, conn, s.stream.ID)
+		result.ID, result.Unfinished = s.stream.ID, s.stream.Phase == position.Copying ||
+			slices.ContainsFunc(tables, func(t position.Table) bool { return t.State != position.TableReady })
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	if sourceToo {
 		if err := s.stream.Pin.SameDatabase(s.pin); err != nil {
 			return fault.Refuse(StreamMissing, "Stream %q has another source than this one.", s.cfg.Name).
@@ -76,7 +85,23 @@ func (s *session) drop(ctx context.Context, sourceToo bool, result *report.Drop)
 			return err
 		}
 	}
+	if !result.Unfinished && s.stream.Phase != position.Finished {
+		if err := s.targets.With(ctx, "drop", s.settle); err != nil {
+			return err
+		}
+	}
 	return s.dropTarget(ctx)
+}
+
+// settle adds the foreign keys and views' rows that a sync left waiting.
+func (s *session) settle(ctx context.Context, conn *pgx.Conn) error {
+	return durably(ctx, conn, func() error {
+		follower, err := schema.Load(ctx, conn, s.stream.ID, schema.Options{NoOwner: s.stream.Settings.NoOwner, SearchPath: s.searchPath, Log: s.log})
+		if err != nil {
+			return err
+		}
+		return follower.Settle(ctx, conn)
+	})
 }
 
 func (s *session) leaveSource(ctx context.Context, conn *pgx.Conn, result *report.Drop) error {

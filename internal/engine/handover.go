@@ -61,7 +61,7 @@ func (s *session) handOver(ctx context.Context, o CutoverOptions, result *report
 			for paused = time.Now(); ; fence = s.fence(o) {
 				err := onSource(func(ctx context.Context, conn *pgx.Conn) error { return fence.Raise(ctx, conn, o.FenceTimeout) })
 				if err == nil {
-					err = s.drain(ctx)
+					err = s.drainFenced(ctx)
 				}
 				if err != nil || slices.Equal(fence.Tables, s.fence(o).Tables) {
 					return err
@@ -103,10 +103,21 @@ func (s *session) drainUntilQuick(ctx context.Context) error {
 	return nil
 }
 
+// drainFenced refuses, which lifts the fence, rather than copy a table while the application waits.
+func (s *session) drainFenced(ctx context.Context) error {
+	return s.drainWith(ctx, func(context.Context) error {
+		if s.applier.Ready() {
+			return nil
+		}
+		return fault.Refuse(NotReady, "A table changed just before the fence, and must be copied again. The fence is lifted.").
+			WithFix("let pgratchet sync finish the copy, and run the cutover again")
+	})
+}
+
 // lateWrites looks once more, for what the fence cannot stop. It brings that over too, and describes it.
 func (s *session) lateWrites(ctx context.Context, stamps map[uint32]string, sequences map[snapshot.Sequence]bool) (late []string, err error) {
 	changes := s.result.Changes
-	if err := s.drain(ctx); err != nil {
+	if err := s.drainFenced(ctx); err != nil {
 		return nil, err
 	}
 	if n := s.result.Changes - changes; n > 0 {

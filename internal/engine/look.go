@@ -24,18 +24,25 @@ import (
 // a trigger that was turned off or a table that was taken out of the publication.
 //
 // The two can be compared only once the stream has delivered every change that
-// the description saw, and only if no later one has come.
+// the description saw, and only if no later one has come. A table's place in the
+// publication is compared regardless: at worst it is copied for nothing.
 type look struct {
 	// live is nil unless a look waits for the stream to reach mark.
 	live        catalog.Catalog
 	fingerprint string
 	mark        identity.LSN
-	began       time.Time
+	// took is the work of the last look, and ended when that was done.
+	took  time.Duration
+	ended time.Time
 	// glanced is the fingerprint that glance last found no fault with.
 	glanced string
 }
 
-const lookEvery = 5 * time.Second
+// Between two looks lies at least lookEvery, and lookRest times what the first took.
+const (
+	lookEvery = 5 * time.Second
+	lookRest  = 20
+)
 
 func (s *session) fingerprint(ctx context.Context) (fingerprint string, err error) {
 	err = s.onSource(ctx, func(ctx context.Context, conn *pgx.Conn) error {
@@ -65,21 +72,25 @@ func reading(ctx context.Context, conn *pgx.Conn, snapshot string, fn func() err
 }
 
 // tendLook looks now and then, while no copy is under way.
-func (s *session) tendLook(ctx context.Context) error {
+func (s *session) tendLook(ctx context.Context) (err error) {
+	l, began := &s.look, time.Now()
 	switch {
 	case !s.applier.Ready():
 		return nil
-	case s.look.live != nil && s.applier.Position().LSN >= s.look.mark:
-		return s.finishLook(ctx)
-	case s.look.live == nil && time.Since(s.look.began) >= lookEvery:
-		return s.beginLook(ctx)
+	case l.live != nil && s.applier.Position().LSN >= l.mark:
+		err = s.finishLook(ctx)
+	case l.live == nil && time.Since(l.ended) >= max(lookEvery, lookRest*l.took):
+		l.took, err = 0, s.beginLook(ctx)
+	default:
+		return nil
 	}
-	return nil
+	l.took, l.ended = l.took+time.Since(began), time.Now()
+	return err
 }
 
 func (s *session) beginLook(ctx context.Context) (err error) {
 	l := &s.look
-	l.live, l.began = nil, time.Now()
+	l.live = nil
 	if l.fingerprint, err = s.fingerprint(ctx); err != nil || l.fingerprint == s.stream.Settings.Looked {
 		return err
 	}
@@ -96,11 +107,18 @@ func (s *session) finishLook(ctx context.Context) error {
 	live := s.look.live
 	s.look.live = nil
 	fingerprint, err := s.fingerprint(ctx)
-	if err != nil || fingerprint != s.look.fingerprint && s.stream.Settings.FollowsSchema {
+	if err != nil {
 		return err
 	}
-	if err := s.refuseDivergence(live); err != nil {
-		return err
+	outdated := fingerprint != s.look.fingerprint && s.stream.Settings.FollowsSchema
+	var recopy []uint32
+	if !outdated {
+		if err := s.refuseDivergence(live); err != nil {
+			return err
+		}
+		for _, d := range catalog.Diverged(s.applier.Catalog(), live) {
+			recopy = append(recopy, d.OID) // all others were refused
+		}
 	}
 	if len(s.republished(live)) > 0 {
 		if err := s.publish(ctx); err != nil {
@@ -109,17 +127,23 @@ func (s *session) finishLook(ctx context.Context) error {
 		if live, err = s.describeSource(ctx, ""); err != nil {
 			return err
 		}
-	}
-	recopy := s.republished(live)
-	err = s.applier.Edit(ctx, func(f *schema.Follower, _ schema.State) (schema.Effect, error) {
-		return schema.Effect{Recopy: recopy}, f.Restamp(ctx, s.writer, live)
-	})
-	if err != nil {
-		return err
+		recopy = append(recopy, s.republished(live)...)
 	}
 	if len(recopy) > 0 {
-		s.log.Warn().Int("tables", len(recopy)).Msg("the publication was tampered with; copying the tables that may have missed changes")
+		s.log.Warn().Int("tables", len(recopy)).Msg("copying the tables that may have missed changes, outside the publication or in a rewrite")
+		return s.recopy(ctx, live, recopy)
+	}
+	if outdated {
 		return nil
+	}
+	err = s.applier.Edit(ctx, func(f *schema.Follower, _ schema.State) (schema.Effect, error) {
+		return schema.Effect{}, f.Restamp(ctx, s.writer, live)
+	})
+	if err == nil {
+		err = s.applier.Settle(ctx) // what is only postponed is not drift
+	}
+	if err != nil {
+		return err
 	}
 	drift, err := s.compareSchemas(ctx, live, "")
 	if err != nil {
@@ -188,6 +212,9 @@ func (s *session) refuseDivergence(live catalog.Catalog) error {
 	var tables, details []string
 	rebuilding := s.applier.Unready(position.TableRebuilding)
 	for _, d := range catalog.Diverged(s.applier.Catalog(), live) {
+		if d.OnlyRows() && s.stream.Settings.FollowsSchema {
+			continue // a look has it copied again
+		}
 		if _, found := slices.BinarySearch(rebuilding, d.OID); !found && len(tables) < 20 {
 			tables, details = append(tables, d.Table), append(details, d.Table+": "+d.Detail)
 		}

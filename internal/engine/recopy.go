@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgratchet/pgratchet/internal/capture"
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/schema"
@@ -48,7 +49,7 @@ func (s *session) tendCopies(ctx context.Context) error {
 			return nil
 		}
 	}
-	return s.applier.Settle(ctx)
+	return nil
 }
 
 func (s *session) join(ctx context.Context, o outcome) error {
@@ -68,6 +69,9 @@ func (s *session) join(ctx context.Context, o outcome) error {
 }
 
 func (s *session) startRound(ctx context.Context) error {
+	if err := s.publishLate(ctx); err != nil {
+		return err
+	}
 	v, err := s.viewHere(ctx, s.advance)
 	if err != nil {
 		return err
@@ -97,6 +101,44 @@ func (s *session) startRound(ctx context.Context) error {
 	return nil
 }
 
+// unpublished reports whether the stream lacks a table's changes, so that a copy of it would fall behind.
+func (s *session) unpublished(oid uint32) bool {
+	t, ok := s.applier.Catalog().Table(oid)
+	return ok && !t.Unlogged && t.Membership == ""
+}
+
+// publishLate publishes the tables that wait for it. Those that it cannot are left to the
+// next round, which comes after this one's snapshot has waited out the open transactions.
+func (s *session) publishLate(ctx context.Context) error {
+	oids := slices.DeleteFunc(slices.Clone(s.applier.Unready(position.TableCopying)), func(oid uint32) bool { return !s.unpublished(oid) })
+	if len(oids) == 0 {
+		return nil
+	}
+	var busy bool
+	err := s.sources.With(ctx, "publish", func(ctx context.Context, conn *pgx.Conn) (err error) {
+		busy, err = capture.Publish(ctx, conn, s.scope(), oids)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	live, err := s.describeSource(ctx, "")
+	if err != nil {
+		return err
+	}
+	if err := s.recopy(ctx, live, oids); err != nil || busy || !slices.ContainsFunc(oids, s.unpublished) {
+		return err
+	}
+	return s.publish(ctx) // says why, unless the table is gone
+}
+
+// recopy has tables copied again. live is the source's catalog as of now.
+func (s *session) recopy(ctx context.Context, live catalog.Catalog, oids []uint32) error {
+	return s.applier.Edit(ctx, func(f *schema.Follower, _ schema.State) (schema.Effect, error) {
+		return f.Recopy(ctx, s.writer, live, oids)
+	})
+}
+
 func (s *session) planRound(ctx context.Context, v view) ([]*load, error) {
 	// Without event triggers, the stored schema is not known to be the snapshot's.
 	if len(s.applier.Unready(position.TableRebuilding)) > 0 || !s.stream.Settings.FollowsSchema {
@@ -113,21 +155,52 @@ func (s *session) planRound(ctx context.Context, v view) ([]*load, error) {
 			}
 		}
 	}
-	oids := s.applier.Unready(position.TableCopying)
+	oids := slices.DeleteFunc(slices.Clone(s.applier.Unready(position.TableCopying)), s.unpublished)
 	if err := s.muteUnvalidated(ctx, oids); err != nil {
 		return nil, err
 	}
 	return s.measure(ctx, v.Name, s.applier.Catalog(), oids)
 }
 
-// replace copies a whole table over its old rows.
+// replace copies a whole table over its old rows. It gives way to a statement that waits
+// for its lock on the source, since all the application's traffic queues behind that one.
 func (s *session) replace(ctx context.Context, source, target *pgx.Conn, snapshotName string, l *load, p *progress) error {
-	return eventually(ctx, target, func() error {
-		if err := s.copyPart(ctx, source, target, snapshotName, l, snapshot.Whole(), snapshot.Options{Replace: true}, p); err != nil {
+	copying, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	pid := source.PgConn().PID()
+	s.spawn(copying, func(ctx context.Context) error {
+		err := s.awaitBlocked(ctx, pid)
+		if err == nil {
+			cancel(snapshot.ErrChanged)
+		}
+		return err
+	})
+	// The commit is never interrupted: it must not land after the next copy has begun.
+	err := eventually(ctx, target, func() error {
+		if err := s.copyPart(copying, source, target, snapshotName, l, snapshot.Whole(), snapshot.Options{Replace: true}, p); err != nil {
 			return err
 		}
 		return pg.Exec(ctx, target, "ANALYZE (SKIP_LOCKED) "+l.Ident())
 	})
+	if cause := context.Cause(copying); err != nil && stale(cause) {
+		return cause
+	}
+	return err
+}
+
+// awaitBlocked returns nil once a session on the source waits for a table that backend pid has locked.
+func (s *session) awaitBlocked(ctx context.Context, pid uint32) (err error) {
+	for blocked := false; !blocked && err == nil; {
+		if err := pg.Sleep(ctx, 200*time.Millisecond); err != nil {
+			return err
+		}
+		err = s.onSource(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+			blocked, err = pg.Value[bool](ctx, conn, `SELECT EXISTS (
+				SELECT FROM pg_locks WHERE NOT granted AND locktype = 'relation' AND $1 = ANY (pg_blocking_pids(pid)))`, pid)
+			return err
+		})
+	}
+	return err
 }
 
 // rebuild gives the tables that are rebuilding their definitions in live, which is the source's catalog at the position.
@@ -197,11 +270,6 @@ func (s *session) muteUnvalidated(ctx context.Context, oids []uint32) error {
 				return schema.Effect{}, err
 			}
 		}
-		for _, oid := range oids {
-			if err := f.MuteUnvalidated(ctx, s.writer, oid); err != nil {
-				return schema.Effect{}, err
-			}
-		}
-		return schema.Effect{}, nil
+		return schema.Effect{}, f.MuteUnvalidated(ctx, s.writer, oids...)
 	})
 }

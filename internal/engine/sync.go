@@ -119,10 +119,18 @@ func (s *session) follow(ctx context.Context) error {
 			return s.watchTiers(ctx, pg.Target, s.cfg.Target[:s.target], &s.target)
 		})
 	}
+	var settleAt time.Time
 	for began, edits := time.Now(), -1; ; {
 		s.watched.yields.Store(s.applier.Ready())
 		if err := s.tendCopies(ctx); err != nil {
 			return err
+		}
+		// A backlog may refresh one view many times, so that gets a fifth of the time at most.
+		if now := time.Now(); now.After(settleAt) {
+			if err := s.applier.Settle(ctx); err != nil {
+				return err
+			}
+			settleAt = now.Add(5 * time.Since(now))
 		}
 		if err := s.tendLook(ctx); err != nil {
 			return err
@@ -155,13 +163,16 @@ func (s *session) catchUp(ctx context.Context) error {
 }
 
 // drain brings every table to a position past all that the source has committed so far.
-func (s *session) drain(ctx context.Context) error {
+func (s *session) drain(ctx context.Context) error { return s.drainWith(ctx, s.tendCopies) }
+
+// drainWith is drain, with tend to see to the tables that are not ready.
+func (s *session) drainWith(ctx context.Context, tend func(context.Context) error) error {
 	if err := s.beginLook(ctx); err != nil {
 		return err
 	}
 	goal, err := s.mark(ctx)
 	for err == nil {
-		if err = s.tendCopies(ctx); err != nil {
+		if err = tend(ctx); err != nil {
 			break
 		}
 		switch {
@@ -173,7 +184,7 @@ func (s *session) drain(ctx context.Context) error {
 		case s.look.live != nil:
 			err = s.finishLook(ctx)
 		default:
-			return nil
+			return s.applier.Settle(ctx)
 		}
 	}
 	return err

@@ -131,7 +131,8 @@ func (c *change) sift(e catalog.Event) (catalog.Catalog, error) {
 			if o.HoldsRows() && slices.Contains(e.Subjects, o.Ref) && encode(old) != encode(o) {
 				return nil, refuse(o, "its %s did not see a concurrent change to it", e.Tag)
 			}
-		case o.HoldsRows() && !o.Unlogged && o.Membership == "" && !e.Partial:
+		case o.HoldsRows() && !o.Unlogged && !e.Partial && (o.Membership == "") != slices.Contains(e.Busy, o.OID):
+			// A table that only waits to be published is copied once it is.
 			return nil, refuse(o, "publishing it would make its updates fail (pgratchet check says why)")
 		default:
 			described[o.Ref] = o

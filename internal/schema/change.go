@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -75,6 +76,9 @@ func (c *change) follow(ctx context.Context, gone []*catalog.Object, described c
 
 // converge makes the target's objects, which olds describes, into the stored ones.
 func (c *change) converge(ctx context.Context, objects []*catalog.Object, olds catalog.Catalog) error {
+	if err := c.liftKeys(ctx, objects, olds); err != nil {
+		return err
+	}
 	p := plan{change: c}
 	for _, o := range objects {
 		if o.Unselected {
@@ -106,6 +110,8 @@ func (c *change) finish(ctx context.Context, empty []uint32) (Effect, error) {
 	var effect Effect
 	for ref, was := range c.unsaved {
 		switch now := c.objects[ref]; {
+		case c.outdatesCopy(was, now):
+			effect.Changed = append(effect.Changed, now.Parent.OID)
 		case !now.HoldsRows():
 			if was.HoldsRows() {
 				effect.Dropped = append(effect.Dropped, ref.OID)
@@ -127,12 +133,23 @@ func (c *change) finish(ctx context.Context, empty []uint32) (Effect, error) {
 	for _, oids := range [][]uint32{effect.Added, effect.Recopy, effect.Dropped, effect.Changed} {
 		slices.Sort(oids)
 	}
+	effect.Changed = slices.DeleteFunc(slices.Compact(effect.Changed), func(oid uint32) bool { return c.recopy[oid] })
 	if c.remute {
 		if err := c.muteTriggers(ctx, c.conn, slices.Collect(maps.Keys(c.unsaved))); err != nil {
 			return Effect{}, err
 		}
 	}
 	return effect, c.flush(ctx, c.conn)
+}
+
+// outdatesCopy reports whether now is a new constraint or unique index of a table
+// that is being copied, from a snapshot whose rows may break it.
+func (c *change) outdatesCopy(was, now *catalog.Object) bool {
+	if now == nil || was != nil && was.NotValid == now.NotValid || !c.objects[now.Parent].HoldsRows() || !c.state.copying(now.Parent.OID) {
+		return false
+	}
+	restricts := now.Kind == catalog.KindConstraint && now.ConType != "f" || strings.HasPrefix(now.Definition, "CREATE UNIQUE INDEX")
+	return restricts && (!c.state.Loading || !followsRows(now))
 }
 
 var creationOrder = []catalog.Kind{

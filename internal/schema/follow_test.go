@@ -1,6 +1,7 @@
 package schema_test
 
 import (
+	"bytes"
 	"fmt"
 	"testing"
 
@@ -216,4 +217,40 @@ func TestFollowingWithoutSuperuser(t *testing.T) {
 		CREATE FUNCTION app.ok(int) RETURNS bool LANGUAGE sql AS 'SELECT true';
 		CREATE TABLE app.t(id serial CHECK (app.ok(id))); GRANT SELECT ON app.t TO PUBLIC`, r.Source.Name+"_app"))
 	r.finish()
+}
+
+func TestEveryEmptiedTableIsCopiedAgain(t *testing.T) {
+	r := newRig(t, `CREATE TABLE p(id int, n int) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1);
+		CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2); INSERT INTO p VALUES (1, NULL), (2, 2)`).start()
+	r.state.Copying = always
+	r.run("UPDATE p SET n = 1; ALTER TABLE p1 ALTER n SET NOT NULL")
+	require.Zero(t, r.count("p"))
+	require.Equal(t, []string{"p1", "p2"}, r.recopied)
+}
+
+func TestANewConstraintVoidsACopy(t *testing.T) {
+	r := newRig(t, oneRow).start()
+	for sql, changed := range map[string][]uint32{
+		"CREATE INDEX ON t(v)":              nil,
+		"CREATE UNIQUE INDEX ON t(v)":       {r.oid("t")},
+		"ALTER TABLE t ADD CHECK (v <> '')": {r.oid("t")},
+	} {
+		r.exec(sql)
+		r.must(func(f *schema.Follower) error {
+			effect, err := f.Apply(t.Context(), r.target, r.events()[0], schema.State{Copying: always})
+			require.Equal(t, schema.Effect{Changed: changed}, effect, sql)
+			return err
+		})
+	}
+}
+
+func TestAttachAndDetachDescribeNoOtherPartition(t *testing.T) {
+	r := newRig(t, `CREATE TABLE p(id int PRIMARY KEY) PARTITION BY LIST (id);
+		CREATE TABLE bystander PARTITION OF p FOR VALUES IN (1); CREATE TABLE mover(id int NOT NULL)`).start()
+	for _, sql := range []string{"ALTER TABLE p ATTACH PARTITION mover FOR VALUES IN (2)", "ALTER TABLE p DETACH PARTITION mover"} {
+		r.exec(sql)
+		event := string(bytes.Join(r.events(), nil))
+		require.Contains(t, event, "mover")
+		require.NotContains(t, event, "bystander")
+	}
 }

@@ -27,7 +27,9 @@ func TableNames() []string { return []string{"schema_object", "muted_code"} }
 type Options struct {
 	// NoOwner leaves out owners and grants.
 	NoOwner bool
-	Log     zerolog.Logger
+	// SearchPath is the application's, for the users' functions that DDL runs.
+	SearchPath string
+	Log        zerolog.Logger
 }
 
 // A Follower applies one stream's schema changes. It is not safe for concurrent use.

@@ -104,10 +104,10 @@ func mustRecreate(old, o *catalog.Object) bool {
 func followsRows(o *catalog.Object) bool { return o.IsPart() && (o.ConType != "c" || o.NotValid) }
 
 // awaitsRows reports whether either end of a foreign key has stale rows.
-func (p *plan) awaitsRows(o *catalog.Object) bool {
+func (c *change) awaitsRows(o *catalog.Object) bool {
 	for _, end := range []catalog.Ref{o.Parent, catalog.Relation(o.References)} {
-		table := p.objects[end]
-		if p.stale(table) && !table.Unlogged || table != nil && table.Partitioned && len(p.staleTables(table)) > 0 {
+		table := c.objects[end]
+		if c.stale(table) && !table.Unlogged || table != nil && table.Partitioned && len(c.staleTables(table)) > 0 {
 			return true
 		}
 	}
@@ -123,6 +123,7 @@ func (p *plan) create(o *catalog.Object) *catalog.Object {
 	case catalog.KindExtension:
 		s.phase, s.ifAbsent = prepare, true
 	case catalog.KindType:
+		s.topLevel = strings.Contains(s.sql, " AS ENUM")
 		if plain, _, found := strings.Cut(s.sql, ", multirange_type_name = "); found && o.Labels == nil && p.major < 14 {
 			s.sql = plain + ")"
 		}
@@ -208,7 +209,8 @@ func (p *plan) labels(old, o *catalog.Object) {
 	place := ""
 	for _, l := range slices.Backward(o.Labels) {
 		if _, known := names[l.OID]; !known {
-			p.add(prepare, o, p.alter(o)+"ADD VALUE IF NOT EXISTS "+pg.Literal(l.Name)+place)
+			p.steps = append(p.steps, step{object: o, phase: prepare, topLevel: true,
+				sql: p.alter(o) + "ADD VALUE IF NOT EXISTS " + pg.Literal(l.Name) + place})
 		}
 		place = " BEFORE " + pg.Literal(l.Name)
 	}

@@ -19,6 +19,38 @@ func (f *Follower) postpone(o *catalog.Object) {
 	f.deferred[o.Ref] = true
 }
 
+// liftKeys drops and postpones the foreign keys on columns that are about to be
+// retyped, where the server would check them again against stale rows.
+func (c *change) liftKeys(ctx context.Context, objects []*catalog.Object, olds catalog.Catalog) error {
+	columns := map[catalog.Need]bool{}
+	for _, o := range objects {
+		for i, a := range o.Attributes {
+			if old := olds[o.Ref]; old != nil && old.Attribute(a.Num) != nil && retyped(old.Attribute(a.Num), &o.Attributes[i]) {
+				columns[catalog.Need{Ref: o.Ref, Column: a.Num}] = true
+			}
+		}
+	}
+	if len(columns) == 0 {
+		return nil
+	}
+	var steps []step
+	for _, o := range c.objects {
+		if o.ConType != "f" || o.Inherited || o.Unselected ||
+			!slices.ContainsFunc(o.Needs, func(n catalog.Need) bool { return columns[n] }) || !c.awaitsRows(o) {
+			continue
+		}
+		if present, err := c.exists(ctx, o); err != nil {
+			return err
+		} else if present {
+			steps = append(steps, step{object: o, sql: c.dropSQL(o)})
+		}
+	}
+	for _, s := range steps {
+		c.postpone(s.object)
+	}
+	return c.run(ctx, steps)
+}
+
 // Settle does what had to wait until no table was being copied.
 func (f *Follower) Settle(ctx context.Context, conn *pgx.Conn) error {
 	if !f.checksSettled {

@@ -1,7 +1,9 @@
 package schema
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -20,6 +22,9 @@ type step struct {
 	vital bool
 	// ifAbsent says that an earlier step may have created the object on the way.
 	ifAbsent bool
+	// topLevel says that sql must not run under a savepoint: only then can the
+	// transaction that made an enum use the labels that it adds to it.
+	topLevel bool
 	// The work is sql, with fallback as the second choice, or else do.
 	sql, fallback string
 	do            func() error
@@ -67,7 +72,8 @@ func (c *change) run(ctx context.Context, steps []step) error {
 	}
 }
 
-// attempt does one step. If stale rows are in its way, it deletes them.
+// attempt does one step. If stale rows are in its way, it deletes them,
+// which voids any copy that may just have put them there.
 func (c *change) attempt(ctx context.Context, s step) error {
 	if s.ifAbsent {
 		if present, err := c.exists(ctx, s.object); err != nil || present {
@@ -76,6 +82,9 @@ func (c *change) attempt(ctx context.Context, s step) error {
 	}
 	if s.do != nil {
 		return pg.Attempt(ctx, c.conn, s.do)
+	}
+	if s.topLevel {
+		return rehearsed(ctx, c.conn, s.sql)
 	}
 	err := c.either(ctx, s.sql, s.fallback)
 	if state := pg.State(err); !pgerrcode.IsDataException(state) && !pgerrcode.IsIntegrityConstraintViolation(state) &&
@@ -86,7 +95,7 @@ func (c *change) attempt(ctx context.Context, s step) error {
 	if len(stale) == 0 {
 		return err
 	}
-	return pg.Attempt(ctx, c.conn, func() error {
+	err = pg.Attempt(ctx, c.conn, func() error {
 		for _, table := range stale {
 			// A table that a foreign key refers to cannot be truncated.
 			if err := c.either(ctx, "TRUNCATE ONLY "+c.objects.Ident(table), "DELETE FROM ONLY "+c.objects.Ident(table)); err != nil {
@@ -95,14 +104,43 @@ func (c *change) attempt(ctx context.Context, s step) error {
 		}
 		return c.either(ctx, s.sql, s.fallback)
 	})
+	if err == nil {
+		for _, table := range stale {
+			c.recopy[table.OID] = true
+		}
+	}
+	return err
 }
 
 func (c *change) either(ctx context.Context, sql, fallback string) error {
-	err := try(ctx, c.conn, sql)
+	err := c.tryPaths(ctx, sql)
 	if isRejection(err) && fallback != "" {
-		return try(ctx, c.conn, fallback)
+		return c.tryPaths(ctx, fallback)
 	}
 	return err
+}
+
+// tryPaths tries sql again under the application's search_path if a name is not
+// found: a function in an index or a check may rely on it.
+func (c *change) tryPaths(ctx context.Context, sql string) error {
+	err := try(ctx, c.conn, sql)
+	switch pg.State(err) {
+	case pgerrcode.UndefinedFunction, pgerrcode.UndefinedTable, pgerrcode.UndefinedObject:
+		if c.SearchPath != "" {
+			return try(ctx, c.conn, "SELECT set_config('search_path', "+pg.Literal(c.SearchPath)+", true); "+sql+"; SET LOCAL search_path = pg_catalog")
+		}
+	}
+	return err
+}
+
+// rehearsed runs sql outside any savepoint, once it has worked inside one.
+func rehearsed(ctx context.Context, conn *pgx.Conn, sql string) error {
+	undo := errors.New("only a rehearsal")
+	err := pg.Attempt(ctx, conn, func() error { return cmp.Or(pg.Exec(ctx, conn, sql), undo) })
+	if !errors.Is(err, undo) {
+		return err
+	}
+	return pg.Exec(ctx, conn, sql)
 }
 
 // try runs sql, and leaves the transaction usable if it fails.

@@ -224,3 +224,45 @@ ALTER TABLE t ALTER s TYPE text;
 CREATE VIEW v AS SELECT s, id FROM t;
 COMMIT;
 INSERT INTO t VALUES (2, 'longer than five');
+
+-- case: both ends of a foreign key are widened around deletes
+CREATE TABLE users(id int PRIMARY KEY);
+CREATE TABLE posts(id int PRIMARY KEY, user_id int REFERENCES users);
+INSERT INTO users VALUES (1), (2);
+INSERT INTO posts VALUES (1, 1), (2, 2);
+-- stream
+ALTER TABLE posts ALTER user_id TYPE bigint;
+DELETE FROM posts WHERE user_id = 1;
+DELETE FROM users WHERE id = 1;
+ALTER TABLE users ALTER id TYPE bigint;
+
+-- case: VACUUM FULL stores the values of added columns
+CREATE TABLE t(id int PRIMARY KEY);
+CREATE TABLE u(id int PRIMARY KEY);
+INSERT INTO t VALUES (1);
+INSERT INTO u VALUES (1);
+-- stream
+ALTER TABLE t ADD c int DEFAULT 5;
+ALTER TABLE u ADD c int DEFAULT 5;
+ALTER TABLE u ALTER c DROP DEFAULT;
+VACUUM FULL t, u;
+
+-- case: a label is used in the transaction that made its enum
+-- since: 17
+CREATE TABLE other(id int PRIMARY KEY);
+-- stream
+BEGIN;
+CREATE TYPE e AS ENUM ('a');
+CREATE TABLE t(x e);
+ALTER TYPE e ADD VALUE 'b';
+INSERT INTO t VALUES ('b');
+COMMIT;
+
+-- case: a new column's function relies on the search path
+CREATE TABLE t(id int PRIMARY KEY);
+INSERT INTO t VALUES (1);
+CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN 2 * $1; END $$;
+CREATE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN twice($1); END $$;
+-- stream
+ALTER TABLE t ADD g int GENERATED ALWAYS AS (f(id)) STORED;
+INSERT INTO t VALUES (2);

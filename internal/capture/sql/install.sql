@@ -30,6 +30,16 @@ FROM (SELECT oid::regclass::text, relowner, relacl, relname FROM pg_class WHERE 
 WHERE grantee <> owner AND name = ANY ($1)
 {{end}}
 
+{{/*
+add(scope, table) has a lock_timeout of its own. From version 15 it locks the publication
+until the commit, and the application's transactions must not queue for that.
+*/}}
+{{define "add"}}
+BEGIN
+  EXECUTE format('ALTER PUBLICATION %I ADD TABLE ONLY %s', $1 ->> 'Publication', $2::regclass);
+END
+{{end}}
+
 {{/* publish(scope, table) puts a table in the publication or takes it out. It reports an addition. */}}
 {{define "publish"}}
 DECLARE
@@ -39,9 +49,10 @@ BEGIN
   SELECT {{template "candidate"}} AND {{template "obstacle" .}} IS NULL, {{template "membership" "c.oid"}} IS NOT NULL
   INTO is_fit, is_published
   FROM pg_class c, LATERAL {{template "own" .}} own WHERE c.oid = $2;
-  IF is_fit <> is_published THEN
-    EXECUTE format('ALTER PUBLICATION %I %s TABLE ONLY %s',
-                   $1 ->> 'Publication', CASE WHEN is_fit THEN 'ADD' ELSE 'DROP' END, $2::regclass);
+  IF is_fit AND NOT is_published THEN
+    PERFORM {{.Function "add"}}($1, $2);
+  ELSIF is_published AND NOT is_fit THEN
+    EXECUTE format('ALTER PUBLICATION %I DROP TABLE ONLY %s', $1 ->> 'Publication', $2::regclass);
   END IF;
   RETURN is_fit AND NOT is_published;
 END

@@ -12,6 +12,17 @@ END
 {{/* Whether this transaction wrote a catalog row since its last event. */}}
 {{define "touched"}}(age(xmin) <= 0 AND cmin::text::int8 >= last_command){{end}}
 
+{{/* Whether this transaction, or a later one, wrote a catalog row of the table with the given OID. */}}
+{{define "written"}}
+(SELECT min(age(xmin)) <= 0 FROM (
+   SELECT xmin FROM pg_class WHERE oid = {{.}}
+   UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = {{.}}
+   UNION ALL SELECT xmin FROM pg_attrdef WHERE adrelid = {{.}}
+   UNION ALL SELECT xmin FROM pg_constraint WHERE conrelid = {{.}}
+   UNION ALL SELECT xmin FROM pg_index WHERE indrelid = {{.}}
+   UNION ALL SELECT xmin FROM pg_trigger WHERE tgrelid = {{.}}) versions)
+{{end}}
+
 {{/* Sets classes and oids to the objects that the command named. */}}
 {{define "subjects"}}
 IF TG_EVENT = 'sql_drop' THEN
@@ -78,6 +89,12 @@ SELECT ARRAY(SELECT relid FROM family WHERE relid <> 0),
              UNION SELECT contypid FROM pg_constraint WHERE oid = ANY (oids) AND contypid <> 0
              UNION SELECT objid FROM subject WHERE class = 'pg_type'::regclass)
 INTO relations, types;
+-- ATTACH and DETACH leave the parent and its other partitions as they were.
+IF TG_TAG = 'ALTER TABLE' AND TG_EVENT = 'ddl_command_end' AND EXISTS (SELECT FROM pg_class WHERE oid = ANY (oids) AND relkind = 'p') THEN
+  relations := ARRAY(
+    SELECT member FROM unnest(relations) member
+    WHERE member = ANY (oids) OR EXISTS (SELECT FROM {{template "lineage" "member"}} l WHERE {{template "written" "l.oid"}}));
+END IF;
 {{end}}
 
 {{/* The objects to describe, by catalog. */}}
@@ -138,7 +155,7 @@ DECLARE
   -- Anyone may set this, and gains only that their own grants are not followed.
   last_command CONSTANT int8 := coalesce(substring(current_setting('pgratchet.command_{{.StreamID}}', true), '^[0-9]{1,10}$'), '0');
   classes oid[]; oids oid[];
-  relations oid[] := '{}'; types oid[] := '{}'; tables oid[] := '{}'; empty int8[];
+  relations oid[] := '{}'; types oid[] := '{}'; tables oid[] := '{}'; empty int8[]; busy int8[];
   dropped jsonb; dropped_tables oid[]; dropped_index boolean;
   granted_on text; one oid; report jsonb;
 BEGIN
@@ -168,13 +185,17 @@ BEGIN
         FROM pg_class WHERE oid = relid);
     END IF;
     FOREACH one IN ARRAY tables LOOP
-      IF {{.Function "publish"}}(scope, one) AND pg_relation_size(one) = 0 THEN
-        empty := empty || one::int8;
-      END IF;
+      BEGIN
+        IF {{.Function "publish"}}(scope, one) AND pg_relation_size(one) = 0 THEN
+          empty := empty || one::int8;
+        END IF;
+      EXCEPTION WHEN lock_not_available OR duplicate_object THEN -- an old snapshot misses the stream's own addition
+        busy := busy || one::int8;
+      END;
     END LOOP;
 
     SELECT jsonb_build_object(
-      'tag', TG_TAG, 'partial', partial, 'dropped', dropped, 'empty', empty,
+      'tag', TG_TAG, 'partial', partial, 'dropped', dropped, 'empty', empty, 'busy', busy,
       'xid', pg_current_xact_id()::text::numeric, 'snapshot', pg_current_snapshot()::text,
       'subjects', (SELECT jsonb_agg({{template "ref" (list "s.class" "s.objid")}}) FROM unnest(classes, oids) s (class, objid)),
       'objects', (SELECT jsonb_agg(object) FROM ({{template "affected"}}) a (class, list),
