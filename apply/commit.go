@@ -89,8 +89,8 @@ func (a *Applier) commit(ctx context.Context, events []source.Event, earlier int
 func (a *Applier) after(events []source.Event) position.Position {
 	next, last := a.pos, &events[len(events)-1]
 	next.LSN, next.AsOf = max(next.LSN, last.End), last.Time()
-	for i := len(events) - 1; i >= 0; i-- {
-		if e := &events[i]; e.Kind == source.Commit {
+	for _, e := range slices.Backward(events) {
+		if e.Kind == source.Commit {
 			next.Last, next.Data = e.Commit(), e.End
 			break
 		}

@@ -159,12 +159,12 @@ func SetLastError(ctx context.Context, conn *pgx.Conn, streamID string, f *Failu
 // Delete removes the stream, inside a transaction. The last one takes the
 // store with it, and the further tables named.
 func (s *Stream) Delete(ctx context.Context, conn *pgx.Conn, extraTables []string) error {
-	sql := lockStore + "; DELETE FROM pgratchet.stream WHERE id = " + pg.Literal(s.ID)
+	statements := []string{lockStore, "DELETE FROM pgratchet.stream WHERE id = " + pg.Literal(s.ID)}
 	tables := []string{"relation", "part", "spool", "step", "skipped", "large_object"}
 	for _, table := range tables {
-		sql += "; DELETE FROM pgratchet." + table + " WHERE stream_id = " + pg.Literal(s.ID)
+		statements = append(statements, "DELETE FROM pgratchet."+table+" WHERE stream_id = "+pg.Literal(s.ID))
 	}
-	if err := pg.Exec(ctx, conn, sql); err != nil {
+	if err := pg.Exec(ctx, conn, strings.Join(statements, "; ")); err != nil {
 		return err
 	}
 	if others, err := pg.Value[bool](ctx, conn, "SELECT EXISTS (SELECT FROM pgratchet.stream)"); err != nil || others {

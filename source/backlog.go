@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -75,10 +76,10 @@ func (s *Stream) readBacklog(ctx context.Context, slot SlotState) (identity.LSN,
 	}
 	// The walsender starts by reading the same WAL once more. That can wait until
 	// the target has the backlog, and may then be needless.
-	for patience := time.Now().Add(5 * time.Second); s.durable.Load() < s.received.Load() && time.Now().Before(patience); {
-		if pg.Sleep(ctx, 5*time.Millisecond) != nil {
-			break
-		}
+	patience, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for s.durable.Load() < s.received.Load() && patience.Err() == nil {
+		time.Sleep(5 * time.Millisecond)
 	}
 	return start, nil
 }
@@ -127,9 +128,9 @@ func (s *Stream) callUntilNear(ctx context.Context, ahead *lookahead, size ident
 // It asks for large transactions to be streamed, only to learn that one is next:
 // a call would spool it whole, and pass over it again and again before that.
 func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, upTo, size identity.LSN) (SlotState, error) {
-	args := fmt.Sprintf("%s, '%s', NULL", pg.Literal(scratch), upTo)
+	args := []string{pg.Literal(scratch), pg.Literal(upTo.String()), "NULL"}
 	for _, o := range s.options(pg.Major(s.conn) >= 14) {
-		args += ", " + pg.Literal(o[0]) + ", " + pg.Literal(o[1])
+		args = append(args, pg.Literal(o[0]), pg.Literal(o[1]))
 	}
 	steady, began := context.WithoutCancel(ctx), time.Now()
 	rows := rowWriter(func(message []byte) error {
@@ -140,7 +141,7 @@ func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, upT
 	})
 	tag, err := s.conn.CopyTo(steady, rows, fmt.Sprintf(
 		"SET LOCAL logical_decoding_work_mem = %d; COPY (SELECT data FROM pg_logical_slot_get_binary_changes(%s)) TO STDOUT (FORMAT binary)",
-		min(max(size, firstCall)/2, maxLarge)>>10, args))
+		min(max(size, firstCall)/2, maxLarge)>>10, strings.Join(args, ", ")))
 	if err != nil {
 		return SlotState{}, err
 	}

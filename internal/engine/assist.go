@@ -48,7 +48,7 @@ func (s *session) assist(applier *apply.Applier) (stop func()) {
 					return
 				case reading := <-applier.Readings():
 					// The applier meets any trouble with the target by itself.
-					_ = s.targets.With(ctx, "read ahead", func(ctx context.Context, conn *pgx.Conn) error { return reading.Read(ctx, conn) })
+					_ = s.targets.With(ctx, "read ahead", reading.Read)
 				}
 			}
 		})

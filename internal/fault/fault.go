@@ -10,7 +10,7 @@ import (
 type Code string
 
 // A Refusal stops a command until an operator acts. A rerun alone never helps.
-type Refusal struct {
+type Refusal struct { //nolint:errname // the docs and the exit status know it by this name
 	Code Code `json:"code"`
 	// Cause says what happened and what it means, in whole sentences.
 	Cause string `json:"cause"`
