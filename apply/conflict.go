@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgratchet/pgratchet/identity"
 	"github.com/pgratchet/pgratchet/internal/fault"
+	"github.com/pgratchet/pgratchet/internal/schema"
 	"github.com/pgratchet/pgratchet/position"
 	"github.com/pgratchet/pgratchet/source"
 )
@@ -80,7 +81,7 @@ func (a *Applier) explain(ctx context.Context, err error) error {
 	}
 	refusal.Cause += fmt.Sprintf(" The stream stopped before that transaction, whose commit LSN is %s.", halt.lsn)
 	return refusal.WithFix("mend the target and run again, or run %s, or leave the whole transaction out with pgratchet sync --skip-lsn %s",
-		ResyncCommand(r.table.ident), halt.lsn)
+		schema.ResyncCommand(r.table.ident), halt.lsn)
 }
 
 var quotedValue = regexp.MustCompile(`(?s)["«»“”„「].*["«»“”」]`)

@@ -12,6 +12,7 @@ import (
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/schema"
 	"github.com/pgratchet/pgratchet/internal/selection"
 	"github.com/pgratchet/pgratchet/source"
 )
@@ -159,16 +160,7 @@ func checkLayout(known catalog.Table, relation *source.Relation) error {
 	}
 	ident := pg.Ident(relation.Schema, relation.Name)
 	return fault.Refuse(SchemaChanged, "Table %s changed on the source, and the change was not followed: it now has the columns %s, and no longer %s.",
-		ident, only(got, want), only(want, got)).WithFix("%s", ResyncCommand(ident))
-}
-
-// ResyncCommand is the command that rebuilds the tables with these quoted names.
-func ResyncCommand(idents ...string) string {
-	command := "pgratchet resync"
-	for _, ident := range idents {
-		command += " --table '" + strings.ReplaceAll(ident, "'", `'\''`) + "'"
-	}
-	return command
+		ident, only(got, want), only(want, got)).WithFix("%s", schema.ResyncCommand(ident))
 }
 
 func (a *Applier) newTable(relation *source.Relation, d *description) (*table, error) {
@@ -176,7 +168,7 @@ func (a *Applier) newTable(relation *source.Relation, d *description) (*table, e
 	t := &table{relation: relation, ident: known.Ident(), filter: a.cfg.Stream.Settings.Selection.Filter(known.Lineage)}
 	mismatch := func(format string, args ...any) error {
 		return fault.Refuse(TargetMismatch, "Table %s %s.", t.ident, fmt.Sprintf(format, args...)).
-			WithFix("mend the table, or run %s", ResyncCommand(t.ident))
+			WithFix("mend the table, or run %s", schema.ResyncCommand(t.ident))
 	}
 	if d == nil {
 		return nil, mismatch("is missing on the target, or is not a plain table there")

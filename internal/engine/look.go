@@ -223,7 +223,7 @@ func (s *session) refuseDivergence(live catalog.Catalog) error {
 		return nil
 	}
 	return fault.Refuse(apply.SchemaChanged, "The source's schema changed, and the change was not followed. %s.", strings.Join(details, "; ")).
-		WithFix("%s", apply.ResyncCommand(tables...))
+		WithFix("%s", schema.ResyncCommand(tables...))
 }
 
 // compareSchemas returns how the target's schema, as of a snapshot or else now, differs from live.

@@ -97,14 +97,20 @@ func (f *Follower) Apply(ctx context.Context, conn *pgx.Conn, event []byte, stat
 
 func refuse(table *catalog.Object, format string, args ...any) *fault.Refusal {
 	return fault.Refuse(CodeNotFollowed, "A change to table %s cannot be followed: %s.", table.Path(), fmt.Sprintf(format, args...)).
-		WithFix("pgratchet resync --table %s", shellWord(table.Path()))
+		WithFix("%s", ResyncCommand(table.Path()))
 }
 
-func shellWord(text string) string {
-	if !strings.Contains(text, `"`) {
-		return text
+// ResyncCommand is the shell command that rebuilds these tables. Each is named as
+// SQL would, so one with no double quote holds nothing that a shell interprets.
+func ResyncCommand(tables ...string) string {
+	command := "pgratchet resync"
+	for _, table := range tables {
+		if strings.Contains(table, `"`) {
+			table = "'" + strings.ReplaceAll(table, "'", `'\''`) + "'"
+		}
+		command += " --table " + table
 	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	return command
 }
 
 func (f *Follower) undescribed(e catalog.Event, state State) error {
