@@ -123,6 +123,7 @@ func (s *session) watchSlot(ctx context.Context) error {
 		if slot.SafeWALSize != nil {
 			sample.Safe = *slot.SafeWALSize
 		}
+		first := s.budget.Empty()
 		budget := s.budget.Observe(sample)
 		if copying {
 			s.copyFraction = new(math.Float64frombits(s.watched.copied.Load()))
@@ -134,7 +135,9 @@ func (s *session) watchSlot(ctx context.Context) error {
 			return errReopen // the next session's proof says what the loss means
 		}
 		for _, w := range budget.Warnings {
-			s.log.Warn().Str("kind", string(w.Kind)).Msg(w.Message)
+			if w.Kind != walbudget.Unlimited || !first { // preflight has logged a cap that is missing from the start
+				s.log.Warn().Str("kind", string(w.Kind)).Msg(w.Message)
+			}
 			s.emit(report.BudgetWarning{Kind: string(w.Kind), Message: w.Message, Slot: *state, Left: budget.Left})
 		}
 		if copying && time.Since(logged) >= budgetLogEvery {

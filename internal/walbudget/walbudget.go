@@ -60,6 +60,9 @@ type Tracker struct {
 	raised  map[Kind]bool
 }
 
+// Empty reports whether there has been no sample yet.
+func (t *Tracker) Empty() bool { return len(t.recent) == 0 }
+
 // Observe takes the next sample.
 func (t *Tracker) Observe(s Sample) Report {
 	if n := len(t.recent); n > 0 && s.WAL < t.recent[n-1].WAL {
@@ -121,7 +124,7 @@ func (t *Tracker) retained() int64 {
 // need, given the WAL that piled up while this fraction of it was done. It
 // returns 0 before the first sample.
 func (t *Tracker) Suggest(fractionCopied float64) int64 {
-	if len(t.recent) == 0 {
+	if t.Empty() {
 		return 0
 	}
 	if !(fractionCopied > 0.01) { // too little to extrapolate from, or NaN
