@@ -8,14 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/report"
 )
-
-// Advice is one thing that could keep the application from working on the target.
-type Advice struct {
-	Problem string `json:"problem"`
-	// SQL mends it on the target. It holds no password, hash or other secret.
-	SQL string `json:"sql"`
-}
 
 // A fact is something true of one cluster, with the advice for a cluster of
 // which it is not.
@@ -31,7 +25,7 @@ var factsSQL string
 // Advise lists what the source's cluster gives the application and the target's
 // does not: logins, memberships, database grants and settings. These live outside
 // the database, so no copy of it brings them. The SQL runs in the order given.
-func Advise(ctx context.Context, source, target *pgx.Conn) ([]Advice, error) {
+func Advise(ctx context.Context, source, target *pgx.Conn) ([]report.Advice, error) {
 	database, err := pg.Value[string](ctx, target, "SELECT current_database()")
 	if err != nil {
 		return nil, err
@@ -48,10 +42,10 @@ func Advise(ctx context.Context, source, target *pgx.Conn) ([]Advice, error) {
 	for _, f := range present {
 		holds[f] = true
 	}
-	var advice []Advice
+	var advice []report.Advice
 	for _, f := range wanted {
 		if !holds[f] {
-			advice = append(advice, Advice{f.Problem, f.SQL})
+			advice = append(advice, report.Advice{Problem: f.Problem, SQL: f.SQL})
 		}
 	}
 	return advice, nil

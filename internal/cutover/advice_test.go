@@ -11,12 +11,13 @@ import (
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/pgtest"
 	"github.com/pgratchet/pgratchet/internal/snapshot/snapshottest"
+	"github.com/pgratchet/pgratchet/report"
 )
 
 func TestFollowingTheAdviceLeavesNone(t *testing.T) {
 	p := pgtest.StartPair(t, nil)
 	source, target := snapshottest.Connect(t, pg.Source, p.Source.URL), snapshottest.Connect(t, pg.Target, p.Target.URL)
-	advise := func() []cutover.Advice {
+	advise := func() []report.Advice {
 		advice, err := cutover.Advise(t.Context(), source, target)
 		require.NoError(t, err)
 		return advice

@@ -42,8 +42,6 @@ const (
 	Up
 )
 
-func (s State) String() string { return [...]string{"absent", "down", "up"}[s] }
-
 // A level is a value of the fence's sequence. See fence.sql.
 type level int
 

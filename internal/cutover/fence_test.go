@@ -234,14 +234,12 @@ func TestFenceWithoutSuperuser(t *testing.T) {
 	require.True(t, fault.Is(f.Prepare(t.Context(), f.conn), cutover.CodeFenceDenied))
 	f.db.Exec(t, `GRANT TRIGGER ON t, p, "p 1" TO mover`)
 	require.NoError(t, f.Prepare(t.Context(), f.conn))
-	covers, err := f.CoversDDL(t.Context(), f.conn)
-	require.NoError(t, err)
-	require.False(t, covers)
+	require.False(t, pgtest.Value[bool](t, f.db, "SELECT EXISTS (SELECT FROM pg_event_trigger)"), "the fence cannot cover DDL")
 
 	app := f.session("SET ROLE writer; INSERT INTO t VALUES (1)")
 	require.NoError(t, f.raise())
 	f.requireFenced(pg.Exec(t.Context(), app, "INSERT INTO t VALUES (1)"), "a role with no rights in our schema")
-	_, err = f.Remove(t.Context(), f.conn)
+	_, err := f.Remove(t.Context(), f.conn)
 	require.NoError(t, err)
 	f.exec(app, "INSERT INTO t VALUES (1)")
 }

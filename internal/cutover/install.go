@@ -86,11 +86,6 @@ func (f Fence) unfenced(ctx context.Context, conn *pgx.Conn) ([]string, error) {
 		WHERE rel IS NOT NULL AND tgenabled IS DISTINCT FROM 'O'`, f.Tables, f.name())
 }
 
-// CoversDDL reports whether the fence stops DDL, which takes a role that may create event triggers.
-func (f Fence) CoversDDL(ctx context.Context, conn *pgx.Conn) (bool, error) {
-	return pg.Value[bool](ctx, conn, "SELECT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = $1 AND evtenabled = 'O')", f.name())
-}
-
 // Remove lifts the fence and drops all of it, and our schema if that leaves it
 // empty. It needs only StreamID.
 func (f Fence) Remove(ctx context.Context, conn *pgx.Conn) (wasUp bool, err error) {

@@ -102,9 +102,7 @@ func (s *session) planCutover(ctx context.Context, o CutoverOptions) (plan repor
 			}
 		}
 		advice, err := cutover.Advise(ctx, source, target)
-		for _, a := range advice {
-			plan.Advice = append(plan.Advice, report.Advice(a))
-		}
+		plan.Advice = append(plan.Advice, advice...)
 		return err
 	})
 	return plan, err

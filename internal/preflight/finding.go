@@ -50,6 +50,6 @@ const (
 
 // A Finding is one problem or one change.
 type Finding struct { //nolint:errname // most findings are not errors
-	Level Level `json:"level"`
+	Level Level
 	fault.Refusal
 }

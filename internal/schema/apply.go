@@ -103,14 +103,14 @@ func refuse(table *catalog.Object, format string, args ...any) *fault.Refusal {
 // ResyncCommand is the shell command that rebuilds these tables. Each is named as
 // SQL would, so one with no double quote holds nothing that a shell interprets.
 func ResyncCommand(tables ...string) string {
-	command := "pgratchet resync"
+	words := []string{"pgratchet resync"}
 	for _, table := range tables {
 		if strings.Contains(table, `"`) {
 			table = "'" + strings.ReplaceAll(table, "'", `'\''`) + "'"
 		}
-		command += " --table " + table
+		words = append(words, "--table", table)
 	}
-	return command
+	return strings.Join(words, " ")
 }
 
 func (f *Follower) undescribed(e catalog.Event, state State) error {

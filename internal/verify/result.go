@@ -20,13 +20,13 @@ const maxSamples = 100
 // A TableResult counts the differences in one table. Without a key, a changed
 // row counts as one missing and one extra.
 type TableResult struct {
-	Table string `json:"table"`
+	Table string
 	// Rows counts the source's.
-	Rows    int64    `json:"rows"`
-	Missing int64    `json:"missing"`
-	Extra   int64    `json:"extra"`
-	Changed int64    `json:"changed"`
-	Samples []Sample `json:"samples,omitempty"`
+	Rows    int64
+	Missing int64
+	Extra   int64
+	Changed int64
+	Samples []Sample
 }
 
 // Equal reports whether no row differs.
@@ -34,9 +34,9 @@ func (r TableResult) Equal() bool { return r.Missing+r.Extra+r.Changed == 0 }
 
 // A Sample names a row that differs.
 type Sample struct {
-	Kind string `json:"kind"`
+	Kind string
 	// Key reads "(id)=(7)", or gives the row's hash if the table has no key.
-	Key string `json:"key"`
+	Key string
 }
 
 // A Difference is a page of the keys that differ in one table.
