@@ -2,7 +2,6 @@ package integration
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -75,13 +74,6 @@ func (m migration) start(command string, flags ...string) *pgtest.Process {
 	return binary.Start(m.t, slices.Concat([]string{command, "--json", "--source", m.from, "--target", m.to, "--max-connections", strconv.Itoa(m.budget)}, flags)...)
 }
 
-// outcome requires an exit status of a process, and returns what it printed.
-func outcome[T any](t *testing.T, p *pgtest.Process, status int) (result T) {
-	t.Helper()
-	require.NoError(t, json.Unmarshal([]byte(p.Wait(t).Require(t, status).Stdout), &result))
-	return result
-}
-
 func (m migration) copied(command string, flags ...string) report.Sync {
 	m.t.Helper()
 	return outcome[report.Sync](m.t, m.start(command, flags...), 0)
@@ -95,9 +87,7 @@ func (m migration) sync(flags ...string) report.Sync {
 // follow starts a sync, and returns once it streams.
 func (m migration) follow(flags ...string) *pgtest.Process {
 	m.t.Helper()
-	p := m.start("sync", flags...)
-	p.AwaitLog(m.t, `"streaming"`)
-	return p
+	return onceStreaming(m.t, m.start("sync", flags...))
 }
 
 func (m migration) status(flags ...string) report.Status {
@@ -123,10 +113,7 @@ func (m migration) drop(flags ...string) report.Drop {
 // refused requires a refusal with this code, and returns its cause and fix.
 func (m migration) refused(code, command string, flags ...string) string {
 	m.t.Helper()
-	failure := outcome[struct {
-		Error struct{ Code, Cause, Fix string }
-	}](m.t, m.start(command, flags...), 3).Error
-	require.Equal(m.t, code, failure.Code, failure.Cause)
+	failure := refusalOf(m.t, m.start(command, flags...), code)
 	return failure.Cause + " " + failure.Fix
 }
 

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"encoding/json"
 	"maps"
 	"syscall"
 	"testing"
@@ -67,9 +66,7 @@ func (r rig) start(command string, flags ...string) *pgtest.Process {
 // follow starts a sync, and waits until it streams.
 func (r rig) follow(flags ...string) *pgtest.Process {
 	r.t.Helper()
-	sync := r.start("sync", flags...)
-	sync.AwaitLog(r.t, `"streaming"`)
-	return sync
+	return onceStreaming(r.t, r.start("sync", flags...))
 }
 
 // stop ends a sync as a service manager would.
@@ -116,18 +113,9 @@ func (r rig) flows(sync *pgtest.Process) {
 	})
 }
 
-// A refusal is the error that --json prints.
-type refusal struct{ Code, Cause, Fix string }
-
-// refused waits for a process to refuse with a code, a cause and a fix.
 func (r rig) refused(process *pgtest.Process, code string) refusal {
 	r.t.Helper()
-	var printed struct{ Error refusal }
-	require.NoError(r.t, json.Unmarshal([]byte(process.Wait(r.t).Require(r.t, 3).Stdout), &printed))
-	require.Equal(r.t, code, printed.Error.Code, printed.Error.Cause)
-	require.NotEmpty(r.t, printed.Error.Cause)
-	require.NotEmpty(r.t, printed.Error.Fix)
-	return printed.Error
+	return refusalOf(r.t, process, code)
 }
 
 // refuses requires that sync refuses, and does so again, with the target's rows untouched.

@@ -2,7 +2,6 @@ package capture_test
 
 import (
 	"fmt"
-	"os"
 	"testing"
 
 	"github.com/jackc/pgerrcode"
@@ -14,35 +13,19 @@ import (
 	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/pgtest"
+	"github.com/pgratchet/pgratchet/internal/snapshot/snapshottest"
 )
 
 var clusters pgtest.Shared
 
-func TestMain(m *testing.M) {
-	status := m.Run()
-	if err := clusters.Close(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		status = 1
-	}
-	os.Exit(status)
-}
-
-func connect(t *testing.T, url string) *pgx.Conn {
-	t.Helper()
-	endpoint, err := pg.ParseEndpoint(pg.Source, url)
-	require.NoError(t, err)
-	conn, err := endpoint.Hosts()[0].Connect(t.Context(), "test")
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = conn.PgConn().Conn().Close() })
-	return conn
-}
+func TestMain(m *testing.M) { clusters.Main(m) }
 
 // source returns a database, and a role of its name that may create things in it.
 func source(t *testing.T, setup string) (*pgtest.DB, *pgx.Conn) {
 	t.Helper()
 	db := clusters.Source(t).NewDB(t)
 	db.Exec(t, fmt.Sprintf("CREATE ROLE %[1]s LOGIN; GRANT CREATE ON DATABASE %[1]s TO %[1]s; GRANT ALL ON SCHEMA public TO %[1]s;", db.Name)+setup)
-	return db, connect(t, db.URL)
+	return db, snapshottest.Connect(t, pg.Source, db.URL)
 }
 
 func install(t *testing.T, conn *pgx.Conn, scope catalog.Scope) capture.Installed {
@@ -111,7 +94,7 @@ func TestARerunChangesOnlyWhatTheScopeChanged(t *testing.T) {
 
 func TestWithoutSuperuser(t *testing.T) {
 	db, _ := source(t, "CREATE TABLE theirs(n int)")
-	conn := connect(t, db.URLAs(db.Name, ""))
+	conn := snapshottest.Connect(t, pg.Source, db.URLAs(db.Name, ""))
 	require.NoError(t, pg.Exec(t.Context(), conn, "CREATE TABLE public.mine(n int)"))
 	scope := catalog.Scope{StreamID: "s"}
 	_, err := capture.Install(t.Context(), conn, scope)
@@ -126,7 +109,7 @@ func TestWithoutSuperuser(t *testing.T) {
 func TestOnlyTheTriggerWritesEvents(t *testing.T) {
 	db, conn := source(t, "ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO PUBLIC; ALTER DEFAULT PRIVILEGES GRANT ALL ON SCHEMAS TO PUBLIC")
 	install(t, conn, catalog.Scope{StreamID: "s"})
-	user := connect(t, db.URLAs(db.Name, ""))
+	user := snapshottest.Connect(t, pg.Source, db.URLAs(db.Name, ""))
 	const insert = "INSERT INTO pgratchet.event_s (event) VALUES ('{}')"
 	for _, sql := range []string{insert, "SELECT pgratchet.log_s('{}')", "CREATE FUNCTION pgratchet.log_s(text) RETURNS void LANGUAGE sql AS ''"} {
 		require.Equal(t, pgerrcode.InsufficientPrivilege, pg.State(pg.Exec(t.Context(), user, sql)), sql)

@@ -1,7 +1,6 @@
 package cutover_test
 
 import (
-	"log"
 	"testing"
 
 	"github.com/pgratchet/pgratchet/internal/pgtest"
@@ -9,9 +8,4 @@ import (
 
 var shared pgtest.Shared
 
-func TestMain(m *testing.M) {
-	m.Run()
-	if err := shared.Close(); err != nil {
-		log.Fatal(err)
-	}
-}
+func TestMain(m *testing.M) { shared.Main(m) }

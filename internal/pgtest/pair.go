@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"strconv"
 	"sync"
@@ -52,7 +53,7 @@ func StartPair(t testing.TB, settings map[string]string) Pair {
 }
 
 // Shared holds clusters for all the tests of a package, each started on first
-// use. The zero value is ready, and TestMain must Close it.
+// use. The zero value is ready, and TestMain must call Main, or Close.
 //
 // A test must leave them running. It must not hold a transaction open for long
 // either, since creating a slot in any database waits for it.
@@ -94,6 +95,14 @@ func (s *Shared) Cluster(t testing.TB, name string, opts Options) *Cluster {
 		s.clusters[name] = c
 	}
 	return s.clusters[name]
+}
+
+// Main is the body of a TestMain: it runs the tests, and then removes the clusters.
+func (s *Shared) Main(m *testing.M) {
+	m.Run()
+	if err := s.Close(); err != nil {
+		log.Fatal(err)
+	}
 }
 
 // Close removes the clusters.

@@ -2,8 +2,6 @@ package schema_test
 
 import (
 	"bytes"
-	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -18,18 +16,12 @@ import (
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/pgtest"
 	"github.com/pgratchet/pgratchet/internal/schema"
+	"github.com/pgratchet/pgratchet/internal/snapshot/snapshottest"
 )
 
 var clusters pgtest.Shared
 
-func TestMain(m *testing.M) {
-	status := m.Run()
-	if err := clusters.Close(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		status = 1
-	}
-	os.Exit(status)
-}
+func TestMain(m *testing.M) { clusters.Main(m) }
 
 // A rig is a stream that carries schema events and no rows.
 type rig struct {
@@ -44,21 +36,11 @@ type rig struct {
 	added, recopied []string
 }
 
-func connect(t *testing.T, side pg.Side, url string) *pgx.Conn {
-	t.Helper()
-	endpoint, err := pg.ParseEndpoint(side, url)
-	require.NoError(t, err)
-	conn, err := endpoint.Hosts()[0].Connect(t.Context(), "test")
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = conn.PgConn().Conn().Close() })
-	return conn
-}
-
 // newRig runs setup on both sides, in place of a first copy.
 func newRig(t *testing.T, setup string) *rig {
 	t.Helper()
 	r := &rig{Pair: clusters.Pair(t), t: t}
-	r.source, r.target, r.app = connect(t, pg.Source, r.Source.URL), connect(t, pg.Target, r.Target.URL), r.Source.Connect(t)
+	r.source, r.target, r.app = snapshottest.Connect(t, pg.Source, r.Source.URL), snapshottest.Connect(t, pg.Target, r.Target.URL), r.Source.Connect(t)
 	r.scope.StreamID = strings.ToLower(r.Source.Name)
 	r.Source.Exec(t, setup)
 	r.Target.Exec(t, setup+";CREATE SCHEMA pgratchet;"+schema.Tables)

@@ -1,7 +1,6 @@
 package verify_test
 
 import (
-	"log"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -15,12 +14,7 @@ import (
 
 var shared pgtest.Shared
 
-func TestMain(m *testing.M) {
-	m.Run()
-	if err := shared.Close(); err != nil {
-		log.Fatal(err)
-	}
-}
+func TestMain(m *testing.M) { shared.Main(m) }
 
 type fixture struct {
 	pgtest.Pair
