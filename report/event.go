@@ -50,7 +50,7 @@ type Retrying struct {
 // Breaker reports the circuit breaker's new state: closed, open or half-open.
 type Breaker struct{ State string }
 
-// PoolWait says that work waited long for a connection to a side, source or target.
+// PoolWait says that work had to wait for a connection to a side, source or target.
 type PoolWait struct {
 	Side string
 	Wait time.Duration

@@ -133,7 +133,7 @@ type Verify struct {
 	// Tables lists those that differ, or did before they were repaired.
 	Tables []TableDifference `json:"tables"`
 	Schema []Difference      `json:"schema"`
-	// Other lists sequences and large objects, which count only once the source is fenced.
+	// Other lists sequences and large objects, which count only after a cutover, or with no stream.
 	Other []string `json:"other"`
 }
 
@@ -165,7 +165,8 @@ type Plan struct {
 // Advice is one problem, and the SQL that mends it on the target.
 type Advice struct {
 	Problem string `json:"problem"`
-	SQL     string `json:"sql"`
+	// SQL holds no password, hash or other secret.
+	SQL string `json:"sql"`
 }
 
 // An Outcome is how a cutover ended.
@@ -199,6 +200,7 @@ type Drop struct {
 	FenceLifted bool   `json:"fence_lifted"`
 	// OppositeKept is whether the way back stays: the opposite stream, and the fence on its target.
 	OppositeKept bool `json:"opposite_kept"`
-	// Unfinished is whether the first copy was under way, so that the target's tables lack rows and indexes.
+	// Unfinished is whether a copy was under way. After the first copy the target's tables may lack rows
+	// and indexes; after a later one, the tables that it covered may be empty or out of date.
 	Unfinished bool `json:"unfinished"`
 }

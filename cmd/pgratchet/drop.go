@@ -62,6 +62,7 @@ func renderDrop(t *text, result report.Drop, o pgratchet.DropOptions) {
 		t.line("To give that up, run pgratchet drop with --source and --target swapped.")
 	}
 	if result.Unfinished {
-		t.line("The copy had not finished: the target's tables lack rows and indexes. Start again only in an empty database.")
+		t.line("A copy had not finished: its tables on the target may be out of date, or lack rows and indexes.")
+		t.line("Start again only in an empty database.")
 	}
 }

@@ -42,8 +42,8 @@ func (s samples) activity(a activity) {
 	s.gauge("copy_done_bytes", "Bytes copied in the present or last copy.", float64(a.CopyDone))
 	s.gauge("copy_total_bytes", "The size of that copy: an estimate until it ends.", float64(a.CopyTotal))
 	for side, w := range a.PoolWaits {
-		s.counter("pool_waits_total", "Long waits for a connection.", float64(w.count), label{"side", side})
-		s.counter("pool_wait_seconds_total", "Time spent in long waits for a connection.", w.total.Seconds(), label{"side", side})
+		s.counter("pool_waits_total", "Waits for a connection.", float64(w.count), label{"side", side})
+		s.counter("pool_wait_seconds_total", "Time spent waiting for a connection.", w.total.Seconds(), label{"side", side})
 	}
 }
 
