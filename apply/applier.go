@@ -84,18 +84,14 @@ type Applier struct {
 const sessionSQL = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET plan_cache_mode = force_generic_plan; SET work_mem = '32MB'"
 
 // New returns an Applier that goes on from pos, which the caller has claimed.
+// The caller must mute the tables' triggers and rules, in an Edit, before the first Step.
 func New(ctx context.Context, conn *pgx.Conn, pos position.Position, cfg Config) (*Applier, error) {
 	a := &Applier{cfg: cfg, conn: conn, pipe: newPipeline(conn.PgConn()), pos: pos, spooling: map[uint32]bool{}, unsettled: true,
 		maxTables: firstMaxTables, readings: make(chan Reading, 64)}
 	if err := pg.Exec(ctx, conn, "DEALLOCATE ALL;"+sessionSQL); err != nil {
 		return nil, err
 	}
-	if err := a.load(ctx); err != nil {
-		return nil, err
-	}
-	return a, a.Edit(ctx, func(f *schema.Follower, _ schema.State) (schema.Effect, error) {
-		return schema.Effect{}, f.Mute(ctx, conn)
-	})
+	return a, a.load(ctx)
 }
 
 // Position returns the durable position.

@@ -8,6 +8,8 @@ import (
 	"os"
 	"testing"
 
+	"go.uber.org/goleak"
+
 	"github.com/pgratchet/pgratchet/internal/pgtest"
 )
 
@@ -23,7 +25,10 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	code := m.Run()
-	if err := errors.Join(shared.Close(), binary.Close()); err != nil {
+	// Many tests call the library, which must leave no goroutine behind. Docker's client keeps idle connections.
+	if err := errors.Join(shared.Close(), binary.Close(),
+		goleak.Find(goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"), goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"),
+			goleak.IgnoreAnyFunction("github.com/testcontainers/testcontainers-go.(*Reaper).connect.func1"))); err != nil {
 		fmt.Fprintln(os.Stderr, "clean up:", err)
 		code = 1
 	}

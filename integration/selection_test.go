@@ -179,6 +179,7 @@ func TestFromSlot(t *testing.T) {
 	m.Source.Exec(t, "SELECT lo_from_bytea(7001, 'changed since')")
 	slot := "seed_" + m.Source.Name
 	m.refused("slot_unusable", "sync", "--from-slot", slot)
+	require.Contains(t, m.start("check", "--from-slot", slot).Wait(t).Require(t, 3).Stdout, "slot_unusable")
 	m.Source.Exec(t, "CREATE PUBLICATION theirs FOR TABLE accounts, entries, notes")
 	m.Source.Exec(t, "SELECT pg_create_logical_replication_slot($1, 'pgoutput')", slot)
 

@@ -93,11 +93,7 @@ func (s *Stream) callUntilNear(ctx context.Context, ahead *lookahead, size ident
 	// Cancelling a query breaks the connection, which has the last acknowledgement yet to carry.
 	steady := context.WithoutCancel(ctx)
 	scratch := temporaryName(s.cfg.Slot)
-	_, err := query(steady, s.conn, fmt.Sprintf("SELECT pg_copy_logical_replication_slot(%s, %s, true)", pg.Literal(s.cfg.Slot), pg.Literal(scratch)))
-	if err != nil {
-		return err
-	}
-	slot, err := ReadSlot(steady, s.conn, scratch)
+	slot, err := readSlotAfter(steady, s.conn, copySlotSQL(s.cfg.Slot, scratch), scratch)
 	if err == nil {
 		err = slot.Covers(s.cfg.From)
 	}

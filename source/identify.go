@@ -63,13 +63,12 @@ func Identify(ctx context.Context, conn *pgconn.PgConn) (identity.Server, error)
 	return identity.Server{Pin: pin, Flushed: identity.LSN(system.XLogPos)}, err
 }
 
-// checkPin checks a replication connection against the pin.
-func checkPin(ctx context.Context, conn *pgconn.PgConn, pin identity.Pin) error {
-	server, err := Identify(ctx, conn)
-	if err == nil && (pin.SameDatabase(server.Pin) != nil || pin.Timeline != server.Pin.Timeline || !slices.Equal(pin.History, server.Pin.History)) {
+// checkPin checks what a replication connection serves against the pin.
+func checkPin(pin, served identity.Pin) error {
+	if pin.SameDatabase(served) != nil || pin.Timeline != served.Timeline || !slices.Equal(pin.History, served.History) {
 		return errRepointed
 	}
-	return err
+	return nil
 }
 
 // systemID reads the system identifier as IDENTIFY_SYSTEM prints it, unsigned.

@@ -21,10 +21,11 @@ func OldestCommit(ctx context.Context, conn *pgconn.PgConn, name string, slot Sl
 	if slot.Covers(position) != nil || slot.WALEnd.Since(slot.Restart) > maxPeek {
 		return time.Time{}, false
 	}
-	scratch := pg.Literal(temporaryName(name))
-	if _, err := query(ctx, conn, fmt.Sprintf("SELECT pg_copy_logical_replication_slot(%s, %s, true)", pg.Literal(name), scratch)); err != nil {
+	copied := temporaryName(name)
+	if _, err := query(ctx, conn, copySlotSQL(name, copied)); err != nil {
 		return time.Time{}, false
 	}
+	scratch := pg.Literal(copied)
 	// An error drops the slot by itself.
 	defer func() {
 		_, _ = query(ctx, conn, "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = "+scratch)

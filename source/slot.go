@@ -45,8 +45,13 @@ type SlotState struct {
 
 // ReadSlot returns the state of a slot, which need not exist.
 func ReadSlot(ctx context.Context, conn *pgconn.PgConn, name string) (SlotState, error) {
+	return readSlotAfter(ctx, conn, "", name)
+}
+
+// readSlotAfter runs sql first, in the same round trip.
+func readSlotAfter(ctx context.Context, conn *pgconn.PgConn, sql, name string) (SlotState, error) {
 	var state SlotState
-	row, err := query(ctx, conn, strings.Replace(slotSQL, "$1", pg.Literal(name), 1))
+	row, err := query(ctx, conn, sql+";"+strings.Replace(slotSQL, "$1", pg.Literal(name), 1))
 	if err != nil {
 		return state, fmt.Errorf("read the slot: %w", err)
 	}
@@ -112,7 +117,11 @@ func Connect(ctx context.Context, host pg.Host, pin identity.Pin, job string) (*
 	if err != nil {
 		return nil, err
 	}
-	if err := checkPin(ctx, conn, pin); err != nil {
+	server, err := Identify(ctx, conn)
+	if err == nil {
+		err = checkPin(pin, server.Pin)
+	}
+	if err != nil {
 		_ = conn.Close(ctx)
 		return nil, err
 	}
@@ -155,6 +164,11 @@ func BeforeSnapshot(ctx context.Context, conn *pgconn.PgConn, pid uint32) (ident
 		return 0, err
 	}
 	return identity.ParseLSN(row[0])
+}
+
+// copySlotSQL makes a temporary copy of a slot.
+func copySlotSQL(name, copied string) string {
+	return fmt.Sprintf("SELECT pg_copy_logical_replication_slot(%s, %s, true)", pg.Literal(name), pg.Literal(copied))
 }
 
 func temporaryName(streamSlot string) string {

@@ -13,7 +13,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"sync/atomic"
 	"time"
@@ -52,7 +51,6 @@ const fresh = time.Second
 
 // Config says what a Stream reads.
 type Config struct {
-	Host         pg.Host
 	Pin          identity.Pin
 	Slot         string
 	Publications []string
@@ -67,16 +65,13 @@ type Config struct {
 	// Cautious starts on the walsender, and sends no transaction before its commit.
 	Cautious   bool
 	QueueBytes int
-	// Silence is how long the source may say nothing before it counts as gone.
-	Silence time.Duration
-	Log     zerolog.Logger
+	Log        zerolog.Logger
 }
 
 // A Stream reads a slot in the background. One goroutine may use it.
 type Stream struct {
+	*Link
 	cfg     Config
-	conn    *pgconn.PgConn
-	socket  *socket
 	decoder *decoder
 	gate    gate
 	queue   *queue
@@ -96,26 +91,15 @@ type Stream struct {
 	vouched atomic.Bool
 	// received is the end of the last commit queued.
 	received atomic.Uint64
-	// warning is a fatal complaint that the server raised as a mere notice.
-	warning atomic.Pointer[pgconn.PgError]
 
 	stop context.CancelFunc
 	done chan struct{}
 }
 
-// Open connects, checks the server against the pin and the slot against the
-// position, and starts to read.
-func Open(ctx context.Context, cfg Config) (*Stream, error) {
-	s := &Stream{cfg: cfg, decoder: newDecoder(), queue: newQueue(cfg.QueueBytes), done: make(chan struct{})}
-	wrap := func(c net.Conn) net.Conn {
-		s.socket = newSocket(c)
-		return s.socket
-	}
-	var err error
-	if s.conn, err = cfg.Host.ConnectReplication(ctx, "stream", wrap, s.notice); err != nil {
-		return nil, err
-	}
-	s.socket.silence.Store(int64(cfg.Silence))
+// Open takes over a link, checks the server against the pin and the slot against
+// the position, and starts to read.
+func Open(ctx context.Context, link *Link, cfg Config) (*Stream, error) {
+	s := &Stream{Link: link, cfg: cfg, decoder: newDecoder(), queue: newQueue(cfg.QueueBytes), done: make(chan struct{})}
 	slot, err := s.check(ctx)
 	if err != nil {
 		_ = s.conn.Close(ctx)
@@ -160,11 +144,12 @@ func (s *Stream) Close() {
 }
 
 func (s *Stream) check(ctx context.Context) (SlotState, error) {
-	if err := checkPin(ctx, s.conn, s.cfg.Pin); err != nil {
-		return SlotState{}, err
+	if s.pin == nil {
+		if _, err := s.Identify(ctx); err != nil {
+			return SlotState{}, err
+		}
 	}
-	// A busy walsender answers within half its timeout, and so within Silence.
-	if _, err := query(ctx, s.conn, fmt.Sprintf("SET wal_sender_timeout = %d", s.cfg.Silence.Milliseconds())); err != nil {
+	if err := checkPin(s.cfg.Pin, *s.pin); err != nil {
 		return SlotState{}, err
 	}
 	slot, err := ReadSlot(ctx, s.conn, s.cfg.Slot)
@@ -226,20 +211,12 @@ func (s *Stream) publish(ctx context.Context) error {
 	return s.queue.put(ctx, events[:news], last.Kind == Progress || last.Kind == Commit && s.sent.Sub(last.Time()).Abs() < fresh)
 }
 
-// notice catches version 18's warning that it is leaving out the changes of a
-// publication that it cannot find.
-func (s *Stream) notice(n *pgconn.Notice) {
-	if n.Routine == "LoadPublications" {
-		s.warning.Store(&pgconn.PgError{Severity: n.Severity, Code: pgerrcode.UndefinedObject, Message: n.Message, Routine: n.Routine})
-	}
-}
-
 // explain turns the errors of decoding into what they mean for the stream.
 func (s *Stream) explain(err error) error {
 	e, ok := errors.AsType[*pgconn.PgError](err)
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return retry.Transient(fmt.Errorf("%w for %s", ErrSilent, s.cfg.Silence))
+		return retry.Transient(fmt.Errorf("%w for %s", ErrSilent, time.Duration(s.socket.silence.Load())))
 	case !ok:
 		return err
 	case e.Code == pgerrcode.ObjectNotInPrerequisiteState || e.Code == pgerrcode.UndefinedFile || e.Routine == "ReplicationSlotAcquire":

@@ -139,7 +139,10 @@ func TestProblems(t *testing.T) {
 		db.Exec(t, "CREATE TABLE v(n int, g int GENERATED ALWAYS AS (n) VIRTUAL)")
 		want = append(want, capture.CodeUnpublishable)
 	}
-	problems, err := capture.Problems(t.Context(), conn, catalog.Scope{StreamID: "s", Exclude: []catalog.Pattern{{Schema: "^.*$", Name: "^parent$"}}})
+	scope := catalog.Scope{StreamID: "s", Exclude: []catalog.Pattern{{Schema: "^.*$", Name: "^parent$"}}}
+	described, err := catalog.Describe(t.Context(), conn, scope)
+	require.NoError(t, err)
+	problems, err := capture.Problems(t.Context(), conn, scope, described)
 	require.NoError(t, err)
 	var codes []fault.Code
 	for _, p := range problems {
@@ -151,11 +154,14 @@ func TestProblems(t *testing.T) {
 func TestCodeOwners(t *testing.T) {
 	db, conn := source(t, "CREATE TABLE t(n int); CREATE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 1'")
 	db.Exec(t, "ALTER FUNCTION f OWNER TO "+db.Name+"; ALTER TABLE t ADD CHECK (f(n) > 0)")
-	owners, err := capture.CodeOwners(t.Context(), conn, catalog.Scope{})
-	require.NoError(t, err)
-	require.Empty(t, owners)
+	owners := func() []string {
+		described, err := catalog.Describe(t.Context(), conn, catalog.Scope{})
+		require.NoError(t, err)
+		found, err := capture.CodeOwners(t.Context(), conn, described)
+		require.NoError(t, err)
+		return found
+	}
+	require.Empty(t, owners())
 	db.Exec(t, "CREATE INDEX ON t(f(n))")
-	owners, err = capture.CodeOwners(t.Context(), conn, catalog.Scope{})
-	require.NoError(t, err)
-	require.Equal(t, []string{db.Name}, owners)
+	require.Equal(t, []string{db.Name}, owners())
 }

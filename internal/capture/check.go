@@ -21,7 +21,7 @@ const (
 )
 
 // Problems returns all that would stop Install or the copy of the schema.
-func Problems(ctx context.Context, conn *pgx.Conn, scope catalog.Scope) ([]*fault.Refusal, error) {
+func Problems(ctx context.Context, conn *pgx.Conn, scope catalog.Scope, described catalog.Catalog) ([]*fault.Refusal, error) {
 	s, err := newStream(ctx, conn, scope)
 	if err != nil {
 		return nil, err
@@ -34,8 +34,7 @@ func Problems(ctx context.Context, conn *pgx.Conn, scope catalog.Scope) ([]*faul
 	if err != nil || len(scope.Include)+len(scope.Exclude) == 0 {
 		return problems, err
 	}
-	described, err := catalog.Describe(ctx, conn, scope)
-	return append(problems, gaps(described)...), err
+	return append(problems, gaps(described)...), nil
 }
 
 func obstacles(ctx context.Context, conn *pgx.Conn, tables []standing) ([]*fault.Refusal, error) {
@@ -104,11 +103,7 @@ func Keyless(ctx context.Context, conn *pgx.Conn, scope catalog.Scope) ([]string
 // CodeOwners returns the roles, other than superusers, whose functions run as
 // our role on the target: those behind indexes, generated columns, partition
 // keys and materialized views.
-func CodeOwners(ctx context.Context, conn *pgx.Conn, scope catalog.Scope) ([]string, error) {
-	c, err := catalog.Describe(ctx, conn, scope)
-	if err != nil {
-		return nil, err
-	}
+func CodeOwners(ctx context.Context, conn *pgx.Conn, c catalog.Catalog) ([]string, error) {
 	var owners []string
 	seen := map[catalog.Ref]bool{}
 	var visit func(o *catalog.Object)

@@ -53,10 +53,13 @@ func testUnselected(t *testing.T, db *pgtest.DB) {
 	db.Exec(t, `CREATE TABLE skip(id serial PRIMARY KEY); CREATE VIEW v AS TABLE skip; CREATE VIEW vv AS TABLE v;
 		CREATE FUNCTION f(skip[]) RETURNS int LANGUAGE sql AS 'SELECT 1'; CREATE TABLE filtered(id int PRIMARY KEY);
 		CREATE TABLE t(a int REFERENCES skip, b int REFERENCES filtered, secret text UNIQUE, kept text UNIQUE)`)
-	refs, err := catalog.Unselected(t.Context(), db.Connect(t), catalog.Scope{
+	conn := db.Connect(t)
+	c, err := catalog.Describe(t.Context(), conn, catalog.Scope{
 		Exclude: []catalog.Pattern{{Schema: "^public$", Name: "^skip$"}},
 		Full:    []uint32{oid(t, db, "filtered")}, Omit: map[uint32][]string{oid(t, db, "t"): {"secret"}},
 	})
+	require.NoError(t, err)
+	refs, err := c.Unselected(t.Context(), conn)
 	require.NoError(t, err)
 	var names []string
 	for _, ref := range refs {

@@ -156,12 +156,8 @@ func Fingerprint(ctx context.Context, conn *pgx.Conn) (string, error) {
 	return pg.Value[string](ctx, conn, sql)
 }
 
-// Unselected returns the objects that a copy of the schema must leave out.
-func Unselected(ctx context.Context, conn *pgx.Conn, scope Scope) ([]Ref, error) {
-	c, err := Describe(ctx, conn, scope)
-	if err != nil {
-		return nil, err
-	}
+// Unselected returns the objects that a copy of the schema must leave out. c describes conn's database.
+func (c Catalog) Unselected(ctx context.Context, conn *pgx.Conn) ([]Ref, error) {
 	var refs []Ref
 	var relations []uint32
 	for ref, o := range c {

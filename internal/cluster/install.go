@@ -36,7 +36,7 @@ func Find(ctx context.Context, major int, extensions ...string) (Install, error)
 	}
 	for v := from; v >= to; v-- {
 		for _, dir := range Directories(strconv.Itoa(v)) {
-			if in := (Install{Dir: dir, Major: v}); majorIn(ctx, dir) == v && in.has(ctx, extensions) {
+			if in := (Install{Dir: dir, Major: v}); MajorOf(ctx, filepath.Join(dir, "postgres")) == v && in.has(ctx, extensions) {
 				return in, nil
 			}
 		}
@@ -81,9 +81,9 @@ func Directories(version string) []string {
 
 var versionLine = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
 
-// majorIn returns the major version of the server in dir, or 0 if none runs from there.
-func majorIn(ctx context.Context, dir string) int {
-	out, _ := exec.CommandContext(ctx, filepath.Join(dir, "postgres"), "--version").Output()
+// MajorOf returns the major version of one of PostgreSQL's programs, or 0 if it does not run.
+func MajorOf(ctx context.Context, program string) int {
+	out, _ := exec.CommandContext(ctx, program, "--version").Output()
 	match := versionLine.FindSubmatch(out)
 	if match == nil {
 		return 0

@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strconv"
 
 	"github.com/pgratchet/pgratchet/internal/cluster"
@@ -72,18 +71,10 @@ func places(major string) []string {
 		"/Applications/Postgres.app/Contents/Versions/"+major+"/bin")
 }
 
-var versionLine = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
-
 // version returns the major version of the tools in dir, or 0 if it has none that run.
 func version(ctx context.Context, dir string) int {
 	if _, err := exec.LookPath(filepath.Join(dir, "pg_restore")); err != nil {
 		return 0
 	}
-	out, err := exec.CommandContext(ctx, filepath.Join(dir, "pg_dump"), "--version").Output()
-	m := versionLine.FindSubmatch(out)
-	if err != nil || m == nil {
-		return 0
-	}
-	major, _ := strconv.Atoi(string(m[1])) // digits only
-	return major
+	return cluster.MajorOf(ctx, filepath.Join(dir, "pg_dump"))
 }

@@ -32,42 +32,46 @@ const wholePublications = `SELECT p.pubname, array_agg(c.oid)
 // inspectAdoption checks the user's slot. It returns the LSN to start from, and
 // the oldest publications that between them cover the selection.
 func (s *session) inspectAdoption(ctx context.Context) (from identity.LSN, publications []string, err error) {
-	name := s.options.FromSlot
-	err = s.sources.With(ctx, "check", func(ctx context.Context, conn *pgx.Conn) error {
-		slot, err := source.ReadSlot(ctx, conn.PgConn(), name)
-		if err != nil {
-			return err
-		}
-		switch from = cmp.Or(s.options.FromLSN, slot.Confirmed); {
-		case slot.Plugin == "":
-			return fault.Refuse(SlotUnusable, "The source's database has no logical slot named %q.", name).WithFix("check --from-slot against pg_replication_slots")
-		case from > slot.WALEnd:
-			return fault.Refuse(SlotUnusable, "%s is past the end of the source's WAL, %s.", from, slot.WALEnd).WithFix("check --from-lsn")
-		case slot.Covers(from) != nil:
-			return slot.Covers(from)
-		}
-		type publication struct {
-			Name   string
-			Tables []uint32
-		}
-		all, err := pg.Collect[publication](ctx, conn, wholePublications)
-		if err != nil {
-			return err
-		}
-		live, err := catalog.Describe(ctx, conn, s.scope())
-		left := slices.DeleteFunc(live.Tables(), func(t catalog.Table) bool { return t.Unlogged })
-		for _, p := range all {
-			before := len(left)
-			if left = slices.DeleteFunc(left, func(t catalog.Table) bool { return slices.Contains(p.Tables, t.OID) }); len(left) < before || publications == nil {
-				publications = append(publications, p.Name)
-			}
-		}
-		if err == nil && (len(left) > 0 || publications == nil) {
-			return fault.Refuse(SlotUnusable, "%d of the selected tables are in no publication that sends all their changes, so slot %q cannot deliver them.", len(left), name).
-				WithFix("run CREATE PUBLICATION ... FOR ALL TABLES before making the slot and the backup, or select only published tables")
-		}
+	err = s.sources.With(ctx, "check", func(ctx context.Context, conn *pgx.Conn) (err error) {
+		from, publications, err = s.options.inspectSlot(ctx, conn, s.scope())
 		return err
 	})
+	return from, publications, err
+}
+
+func (o Options) inspectSlot(ctx context.Context, conn *pgx.Conn, scope catalog.Scope) (from identity.LSN, publications []string, err error) {
+	slot, err := source.ReadSlot(ctx, conn.PgConn(), o.FromSlot)
+	if err != nil {
+		return 0, nil, err
+	}
+	switch from = cmp.Or(o.FromLSN, slot.Confirmed); {
+	case slot.Plugin == "":
+		return 0, nil, fault.Refuse(SlotUnusable, "The source's database has no logical slot named %q.", o.FromSlot).WithFix("check --from-slot against pg_replication_slots")
+	case from > slot.WALEnd:
+		return 0, nil, fault.Refuse(SlotUnusable, "%s is past the end of the source's WAL, %s.", from, slot.WALEnd).WithFix("check --from-lsn")
+	case slot.Covers(from) != nil:
+		return 0, nil, slot.Covers(from)
+	}
+	type publication struct {
+		Name   string
+		Tables []uint32
+	}
+	all, err := pg.Collect[publication](ctx, conn, wholePublications)
+	if err != nil {
+		return 0, nil, err
+	}
+	live, err := catalog.Describe(ctx, conn, scope)
+	left := slices.DeleteFunc(live.Tables(), func(t catalog.Table) bool { return t.Unlogged })
+	for _, p := range all {
+		before := len(left)
+		if left = slices.DeleteFunc(left, func(t catalog.Table) bool { return slices.Contains(p.Tables, t.OID) }); len(left) < before || publications == nil {
+			publications = append(publications, p.Name)
+		}
+	}
+	if err == nil && (len(left) > 0 || publications == nil) {
+		err = fault.Refuse(SlotUnusable, "%d of the selected tables are in no publication that sends all their changes, so slot %q cannot deliver them.", len(left), o.FromSlot).
+			WithFix("run CREATE PUBLICATION ... FOR ALL TABLES before making the slot and the backup, or select only published tables")
+	}
 	return from, publications, err
 }
 

@@ -27,11 +27,11 @@ func (s *session) preflight(ctx context.Context, mode preflight.Mode) error {
 	}
 	for _, f := range findings {
 		switch {
-		case f.Level == preflight.Blocker && err == nil:
+		case f.Level == report.Blocker && err == nil:
 			err = &f.Refusal
-		case f.Level == preflight.Blocker:
+		case f.Level == report.Blocker:
 			s.log.Error().Str("code", string(f.Code)).Str("fix", f.Fix).Msg(f.Cause)
-		case f.Level == preflight.Warning && !s.checked:
+		case f.Level == report.Warning && !s.checked:
 			s.log.Warn().Str("code", string(f.Code)).Str("fix", f.Fix).Msg(f.Cause)
 		}
 	}
@@ -93,6 +93,8 @@ func (r *Runner) Check(ctx context.Context) (report.Check, error) {
 		}
 		if in.Scope = selected.Scope(position.NewID(r.cfg.Name)); r.options.FromSlot != "" {
 			in.Mode = preflight.AdoptSlot
+			_, _, err := r.options.inspectSlot(ctx, in.Source, in.Scope)
+			block(err)
 		}
 	}
 	findings, err := preflight.Run(ctx, in)
@@ -108,7 +110,7 @@ func (r *Runner) Check(ctx context.Context) (report.Check, error) {
 		block(err)
 	}
 	for _, f := range findings {
-		add(report.Level(f.Level), &f.Refusal)
+		add(f.Level, &f.Refusal)
 	}
 	result.OK = !slices.ContainsFunc(result.Findings, func(f report.Finding) bool { return f.Level == report.Blocker })
 	return result, nil

@@ -40,6 +40,7 @@ func (s *session) firstCopy(ctx context.Context, first *firstView) error {
 			}
 		}
 		done, err = s.copyAll(ctx, first)
+		s.look.first = first
 		if first.close(ctx); err != nil {
 			return err
 		}
@@ -124,9 +125,16 @@ func (s *session) copyAll(ctx context.Context, first *firstView) (bool, error) {
 	indexes, rest := splitIndexes(s.ownEntries(first), left)
 	c := &firstLoad{session: s, snapshot: first.Name, indexes: indexes, progress: s.startProgress(report.TaskCopy, 0)}
 	var tasks []task
+	var tiny []*load
 	for _, l := range loads {
-		c.progress.total.Add(l.size.Bytes)
-		tasks = append(tasks, c.begin(l, parts[l.OID]))
+		if c.progress.total.Add(l.size.Bytes); l.size.Bytes < tinyBytes {
+			tiny = append(tiny, l)
+		} else {
+			tasks = append(tasks, c.begin(l, parts[l.OID]))
+		}
+	}
+	for group := range slices.Chunk(tiny, min(len(tiny)/s.workers()+1, tinyTables)) {
+		tasks = append(tasks, c.copyTiny(group))
 	}
 	s.log.Info().Int("tables", len(loads)).Int64("bytes", c.progress.total.Load()).Int("workers", s.workers()).Msg("copying")
 	err = s.runTasks(ctx, tasks)
@@ -197,6 +205,40 @@ func then(n int, next func() []task) func() []task {
 
 func none() []task { return nil }
 
+// For a table below tinyBytes, a transaction of its own and new files to load
+// frozen would cost more than the rows. Up to tinyTables share a transaction.
+const (
+	tinyBytes  = 128 << 10
+	tinyTables = 16
+)
+
+func (c *firstLoad) copyTiny(loads []*load) task {
+	return c.step(func(ctx context.Context, source, target *pgx.Conn) error {
+		var copied []*load
+		var entries []dump.Entry
+		err := pg.InSnapshot(ctx, source, c.snapshot, func() error {
+			for _, l := range loads {
+				switch err := c.copyRows(ctx, source, target, l, snapshot.Whole(), snapshot.Options{Replace: true}, c.progress); {
+				case stale(err):
+					c.missed.Store(true)
+				case err != nil:
+					return err
+				default:
+					copied, entries = append(copied, l), append(entries, c.indexes[l.OID]...)
+				}
+			}
+			return nil
+		})
+		if err == nil {
+			err = c.restoreEntries(ctx, target, entries...)
+		}
+		if err != nil {
+			return err
+		}
+		return c.ready(ctx, target, copied...)
+	}, none)
+}
+
 // begin returns the task that copies a small table whole, or else readies a large one for its parts.
 func (c *firstLoad) begin(l *load, finished []position.Part) task {
 	var done []snapshot.Part
@@ -210,7 +252,7 @@ func (c *firstLoad) begin(l *load, finished []position.Part) task {
 			if err := c.copyPart(ctx, source, target, c.snapshot, l, plan[0], snapshot.Options{Freeze: true}, c.progress); err != nil {
 				return err
 			}
-			if err := c.build(ctx, target, c.indexes[l.OID]...); err != nil {
+			if err := c.restoreEntries(ctx, target, c.indexes[l.OID]...); err != nil {
 				return err
 			}
 			return c.ready(ctx, target, l)
@@ -252,7 +294,7 @@ func (c *firstLoad) partTasks(l *load, done []snapshot.Part) (tasks []task) {
 // indexTasks builds a table's constraints, which lock it, and then its other indexes side by side.
 func (c *firstLoad) indexTasks(l *load) []task {
 	build := func(next func() []task, e dump.Entry) task {
-		return c.step(func(ctx context.Context, _, target *pgx.Conn) error { return c.build(ctx, target, e) }, next)
+		return c.step(func(ctx context.Context, _, target *pgx.Conn) error { return c.restoreEntries(ctx, target, e) }, next)
 	}
 	next := func() []task {
 		return []task{c.step(func(ctx context.Context, _, target *pgx.Conn) error { return c.ready(ctx, target, l) }, none)}
@@ -275,24 +317,19 @@ func (c *firstLoad) indexTasks(l *load) []task {
 	return next()
 }
 
-func (c *firstLoad) build(ctx context.Context, target *pgx.Conn, entries ...dump.Entry) error {
-	for _, e := range entries {
-		if err := c.restoreEntry(ctx, target, e); err != nil {
-			return err
-		}
+func (c *firstLoad) ready(ctx context.Context, target *pgx.Conn, loads ...*load) error {
+	c.tally(func(r *report.Sync) { r.TablesCopied += int64(len(loads)) })
+	analyses, oids, tables := make([]dump.Entry, len(loads)), make([]uint32, len(loads)), make([]position.Table, len(loads))
+	for i, l := range loads {
+		analyses[i], oids[i], tables[i] = analysis(l.Schema, l.Name), l.OID, position.Table{OID: l.OID, Name: l.Ident(), State: position.TableReady}
 	}
-	return nil
-}
-
-func (c *firstLoad) ready(ctx context.Context, target *pgx.Conn, l *load) error {
-	c.tally(func(r *report.Sync) { r.TablesCopied++ })
-	if err := c.restoreEntry(ctx, target, analysis(l.Schema, l.Name)); err != nil {
+	if err := c.restoreEntries(ctx, target, analyses...); err != nil {
 		return err
 	}
-	if err := position.ForgetCopies(ctx, target, c.stream.ID, l.OID); err != nil {
+	if err := position.ForgetCopies(ctx, target, c.stream.ID, oids...); err != nil {
 		return err
 	}
-	return position.SaveTables(ctx, target, c.stream.ID, position.Table{OID: l.OID, Name: l.Ident(), State: position.TableReady})
+	return position.SaveTables(ctx, target, c.stream.ID, tables...)
 }
 
 func analysis(schema, name string) dump.Entry {

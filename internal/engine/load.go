@@ -111,6 +111,11 @@ func (s *session) runTasks(ctx context.Context, tasks []task) error {
 
 // copyPart copies one part inside the target's open transaction.
 func (s *session) copyPart(ctx context.Context, source, target *pgx.Conn, snapshotName string, l *load, part snapshot.Part, o snapshot.Options, p *progress) error {
+	return pg.InSnapshot(ctx, source, snapshotName, func() error { return s.copyRows(ctx, source, target, l, part, o, p) })
+}
+
+// copyRows is copyPart for a source that is inside the snapshot.
+func (s *session) copyRows(ctx context.Context, source, target *pgx.Conn, l *load, part snapshot.Part, o snapshot.Options, p *progress) error {
 	if l.unlogged && s.onStandby() {
 		s.log.Warn().Stringer("table", l).Msg("a standby has no rows of an unlogged table; leaving it empty")
 		return nil
@@ -125,18 +130,16 @@ func (s *session) copyPart(ctx context.Context, source, target *pgx.Conn, snapsh
 		share -= n
 		p.add(n)
 	}
-	return pg.InSnapshot(ctx, source, snapshotName, func() error {
-		rows, err := snapshot.Copy(ctx, source, target, l.Table, part, o)
-		if err == nil && l.runsCode {
-			err = pg.Exec(ctx, target, "SET LOCAL search_path = pg_catalog")
-		}
-		if err == nil {
-			p.add(share)
-			s.healthy()
-			s.tally(func(r *report.Sync) { r.RowsCopied += rows })
-		}
-		return err
-	})
+	rows, err := snapshot.Copy(ctx, source, target, l.Table, part, o)
+	if err == nil && l.runsCode {
+		err = pg.Exec(ctx, target, "SET LOCAL search_path = pg_catalog")
+	}
+	if err == nil {
+		p.add(share)
+		s.healthy()
+		s.tally(func(r *report.Sync) { r.RowsCopied += rows })
+	}
+	return err
 }
 
 func (s *session) onStandby() bool { return s.pin.Timeline == 0 }

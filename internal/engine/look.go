@@ -31,6 +31,8 @@ type look struct {
 	live        catalog.Catalog
 	fingerprint string
 	mark        identity.LSN
+	// first is what the first copy saw, which serves the next look if nothing has changed.
+	first *firstView
 	// took is the work of the last look, and ended when that was done.
 	took  time.Duration
 	ended time.Time
@@ -90,11 +92,14 @@ func (s *session) tendLook(ctx context.Context) (err error) {
 
 func (s *session) beginLook(ctx context.Context) (err error) {
 	l := &s.look
-	l.live = nil
+	first := l.first
+	l.live, l.first = nil, nil
 	if l.fingerprint, err = s.fingerprint(ctx); err != nil || l.fingerprint == s.stream.Settings.Looked {
 		return err
 	}
-	if l.live, err = s.describeSource(ctx, ""); err != nil {
+	if first != nil && first.fingerprint == l.fingerprint {
+		l.live = first.catalog
+	} else if l.live, err = s.describeSource(ctx, ""); err != nil {
 		return err
 	}
 	l.mark, err = s.mark(ctx)

@@ -65,6 +65,9 @@ func (r *Runner) open(ctx context.Context, need needs, healthy func()) (*session
 	for i := 0; i < len(queue) && (i < n || r.streamID == ""); i++ {
 		for _, src := range order(len(r.cfg.Source), r.source) {
 			s := &session{Runner: r, need: need, healthy: healthy, sourceHost: r.cfg.Source[src], targetHost: r.cfg.Target[queue[i]]}
+			if !need.noSource {
+				s.spares.source.begin(ctx, connector(s.sourceHost, "control"))
+			}
 			if err := s.openTarget(ctx); err != nil {
 				s.close(ctx)
 				failures = append(failures, err)
@@ -160,6 +163,10 @@ func (s *session) openTarget(ctx context.Context) (err error) {
 // openSource connects, waits for the lease, and proves the position. It writes
 // nothing until the proof holds.
 func (s *session) openSource(ctx context.Context) (err error) {
+	if s.aboutToStream() {
+		s.spares.writer.begin(ctx, connector(s.targetHost, "apply"))
+		s.spares.link.begin(ctx, s.dialLink)
+	}
 	if err := s.connectSource(ctx); err != nil {
 		return err
 	}
@@ -195,14 +202,21 @@ func (s *session) openSource(ctx context.Context) (err error) {
 	if err := s.stream.Pin.SameDatabase(s.pin); err != nil {
 		return err
 	}
-	return s.prove(ctx, slot)
+	if err = s.prove(ctx, slot); s.slotGone {
+		s.discardSpares(ctx)
+	}
+	return err
+}
+
+func (s *session) aboutToStream() bool {
+	return s.need.turn != noTurn && !s.need.noSlot && !s.need.givesUp() && !s.slotGone && s.stream != nil && s.stream.Phase == position.Streaming
 }
 
 func (s *session) connectSource(ctx context.Context) (err error) {
 	if s.need.noSource {
 		return nil
 	}
-	if s.sourceControl.conn, err = s.sourceHost.Connect(ctx, "control"); err != nil {
+	if s.sourceControl.conn, err = s.spares.source.take(ctx, connector(s.sourceHost, "control")); err != nil {
 		return err
 	}
 	return s.onSource(ctx, func(ctx context.Context, conn *pgx.Conn) error {
@@ -239,6 +253,7 @@ func (s *session) takeTurn(ctx context.Context) (err error) {
 	waited := false
 	err = s.lease.Acquire(waitCtx, s.targetControl.conn, s.need.turn == urgentTurn, func() {
 		waited = true
+		s.discardSpares(ctx)
 		s.healthy()
 		s.log.Info().Msg("another process drives the stream; waiting for it")
 		s.emit(report.Standby{})
@@ -267,25 +282,24 @@ func (s *session) takeTurn(ctx context.Context) (err error) {
 }
 
 // identify completes the source's pin with what only a replication connection tells.
-func (s *session) identify(ctx context.Context) (err error) {
-	if s.server, err = identify(ctx, s.sourceHost); err != nil {
+func (s *session) identify(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*controlTimeout)
+	defer cancel()
+	link, err := s.spares.link.take(ctx, s.dialLink)
+	if err != nil {
+		return err
+	}
+	s.spares.link.put(link)
+	if s.server, err = link.Identify(ctx); !s.aboutToStream() {
+		s.spares.link.discard(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	s.pin = s.server.Pin
 	return s.onSource(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		return source.CheckOrdinary(ctx, conn.PgConn(), s.pin)
 	})
-}
-
-func identify(ctx context.Context, host pg.Host) (identity.Server, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*controlTimeout)
-	defer cancel()
-	conn, err := host.ConnectReplication(ctx, "identify", nil, nil)
-	if err != nil {
-		return identity.Server{}, err
-	}
-	defer conn.Close(ctx)
-	return source.Identify(ctx, conn)
 }
 
 // prove checks the position against the source, claims it, and moves the pin if the source was promoted.

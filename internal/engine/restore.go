@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -27,36 +29,44 @@ func (s *session) readSchema(ctx context.Context, v view) (*firstView, error) {
 		return nil, err
 	}
 	first := &firstView{view: v}
-	var before string
+	options := dump.Options{Snapshot: v.Name, NoOwner: s.stream.Settings.NoOwner}
+	dumped := sync.OnceValues(func() ([]dump.Entry, error) { return tools.Schema(ctx, s.sourceHost, options) })
+	// With no table to keep pg_dump away from, it need not wait for the description.
+	whole := len(s.scope().Include)+len(s.scope().Exclude) == 0
+	if whole {
+		var dumping sync.WaitGroup
+		dumping.Go(func() { _, _ = dumped() })
+		defer dumping.Wait()
+	}
 	var unselected []catalog.Ref
 	err = s.sources.With(ctx, "catalog", func(ctx context.Context, conn *pgx.Conn) error {
 		return pg.InSnapshot(ctx, conn, v.Name, func() (err error) {
-			if before, err = catalog.Fingerprint(ctx, conn); err != nil {
+			if first.fingerprint, err = catalog.Fingerprint(ctx, conn); err != nil {
 				return err
 			}
-			if unselected, err = catalog.Unselected(ctx, conn, s.scope()); err != nil {
+			if first.catalog, err = catalog.Describe(ctx, conn, s.scope()); err != nil {
 				return err
 			}
-			first.catalog, err = catalog.Describe(ctx, conn, s.scope())
+			unselected, err = first.catalog.Unselected(ctx, conn)
 			return err
 		})
 	})
 	if err != nil {
 		return nil, err
 	}
-	options, without := dump.Options{Snapshot: v.Name, NoOwner: s.stream.Settings.NoOwner}, map[catalog.Ref]bool{}
+	without := map[catalog.Ref]bool{}
 	for _, ref := range unselected {
-		if without[ref] = true; first.catalog[ref] != nil && first.catalog[ref].Kind == catalog.KindTable {
+		if without[ref] = true; !whole && first.catalog[ref] != nil && first.catalog[ref].Kind == catalog.KindTable {
 			options.ExcludeTables = append(options.ExcludeTables, pg.Ident(first.catalog[ref].Schema, first.catalog[ref].Name))
 		}
 	}
-	entries, dumpErr := tools.Schema(ctx, s.sourceHost, options)
+	entries, dumpErr := dumped()
 	first.entries = dump.Without(entries, func(e dump.Entry) bool { return without[catalog.Ref{Class: e.Class, OID: e.OID}] })
 
 	// The server deparses definitions from its current catalog, whatever the
 	// snapshot. They are the snapshot's only if nothing has changed since.
 	after, err := s.fingerprintAside(ctx)
-	if err != nil || after == before {
+	if err != nil || after == first.fingerprint {
 		return first, errors.Join(dumpErr, err)
 	}
 	now, err := s.describeSource(ctx, "")
@@ -177,13 +187,8 @@ const entriesATransaction = 50
 func (s *session) restore(ctx context.Context, target *pgx.Conn, entries []dump.Entry, done func(n int) error) error {
 	for chunk := range slices.Chunk(entries, entriesATransaction) {
 		err := eventually(ctx, target, func() error {
-			for _, e := range chunk {
-				if err := s.restoreEntry(ctx, target, e); err != nil {
-					return err
-				}
-			}
-			if done == nil {
-				return nil
+			if err := s.restoreEntries(ctx, target, chunk...); err != nil || done == nil {
+				return err
 			}
 			return done(len(chunk))
 		})
@@ -201,16 +206,35 @@ func eventually(ctx context.Context, conn *pgx.Conn, fn func() error) error {
 		func(pgx.Tx) error { return fn() })
 }
 
+// tryScript runs SQL in the open transaction, and undoes all of it if any fails.
+func tryScript(ctx context.Context, target *pgx.Conn, sql string) error {
+	// The savepoint goes by itself: a syntax error would keep it from being made.
+	return pg.Attempt(ctx, target, func() error { return pg.Exec(ctx, target, sql) })
+}
+
+// restoreEntries runs entries in the open transaction: in one round trip, unless one needs attention.
+func (s *session) restoreEntries(ctx context.Context, target *pgx.Conn, entries ...dump.Entry) error {
+	if len(entries) > 1 && !slices.ContainsFunc(entries, func(e dump.Entry) bool { return e.Tablespace != "" }) {
+		script := make([]string, len(entries))
+		for i, e := range entries {
+			script[i] = e.SQL
+		}
+		if err := tryScript(ctx, target, strings.Join(script, "\n;\n")); pg.State(err) == "" || retry.Passing(err) {
+			return err
+		}
+	}
+	for _, e := range entries {
+		if err := s.restoreEntry(ctx, target, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // restoreEntry runs one entry in the open transaction. An object that exists is
 // left as it is: the user made it, or another stream, or an earlier run.
 func (s *session) restoreEntry(ctx context.Context, target *pgx.Conn, e dump.Entry) error {
-	try := func(sql string) error {
-		err := pg.Exec(ctx, target, "SAVEPOINT entry;\n"+sql+"\n; RELEASE entry")
-		if pg.State(err) != "" && !target.IsClosed() {
-			return errors.Join(err, pg.Exec(ctx, target, "ROLLBACK TO entry; RELEASE entry"))
-		}
-		return err
-	}
+	try := func(sql string) error { return tryScript(ctx, target, sql) }
 	sql, err := s.inTablespace(ctx, target, e)
 	if err != nil {
 		return err

@@ -15,6 +15,8 @@ import (
 	"github.com/pgratchet/pgratchet/internal/schema"
 	"github.com/pgratchet/pgratchet/internal/selection"
 	"github.com/pgratchet/pgratchet/position"
+	"github.com/pgratchet/pgratchet/report"
+	"github.com/pgratchet/pgratchet/source"
 )
 
 // The opposite stream is an ordinary one, stored on the old primary under the
@@ -47,7 +49,7 @@ func (s *session) checkReverse(ctx context.Context, source, target *pgx.Conn) er
 		Source: target, Target: source, Mode: preflight.AdoptSlot, Budget: s.cfg.Budget, NoOwner: true,
 		Scope: s.reverseSelection().Scope(position.NewID(s.cfg.Name)),
 	})
-	if err == nil && len(findings) > 0 && findings[0].Level == preflight.Blocker {
+	if err == nil && len(findings) > 0 && findings[0].Level == report.Blocker {
 		return fault.Refuse(CannotReverse, "With source and target swapped, sync would refuse (%s). %s", findings[0].Code, findings[0].Cause).WithFix("%s", findings[0].Fix)
 	}
 	return err
@@ -85,7 +87,7 @@ func (s *session) startReverse(ctx context.Context, forward catalog.Catalog) err
 		if err != nil {
 			return err
 		}
-		server, err := identify(ctx, s.targetHost)
+		server, err := s.identifyTarget(ctx)
 		if err != nil {
 			return err
 		}
@@ -185,4 +187,14 @@ func (s *session) dropReverse(ctx context.Context) error {
 	}
 	s.stream.Settings.Reverse = ""
 	return s.saveStream(ctx)
+}
+
+// identifyTarget asks which history the target serves, as a source.
+func (s *session) identifyTarget(ctx context.Context) (identity.Server, error) {
+	link, err := source.Dial(ctx, s.targetHost, firstSilence)
+	if err != nil {
+		return identity.Server{}, err
+	}
+	defer link.Close(ctx)
+	return link.Identify(ctx)
 }

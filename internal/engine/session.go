@@ -54,7 +54,11 @@ type session struct {
 	// pos is the position, but for while an applier holds it.
 	pos position.Position
 	// slotGone is whether everything must be copied again under a new slot.
-	slotGone   bool
+	slotGone bool
+	spares   struct {
+		source, writer spare[*pgx.Conn]
+		link           spare[*source.Link]
+	}
 	writer     *pgx.Conn
 	applier    *apply.Applier
 	stopAssist func()
@@ -144,24 +148,36 @@ func (s *session) closePools() {
 }
 
 func (s *session) dialSource(ctx context.Context, job string) (*pgx.Conn, error) {
-	return dial(ctx, s.sourceHost, job, func(ctx context.Context, conn *pgx.Conn) error {
+	return dial(ctx, connector(s.sourceHost, job), func(ctx context.Context, conn *pgx.Conn) error {
 		return source.CheckOrdinary(ctx, conn.PgConn(), s.pin)
 	})
 }
 
 func (s *session) dialTarget(ctx context.Context, job string) (*pgx.Conn, error) {
-	return dial(ctx, s.targetHost, job, func(ctx context.Context, conn *pgx.Conn) error {
-		if !s.leased.Load() {
-			return source.CheckOrdinary(ctx, conn.PgConn(), s.targetPin)
-		}
-		err := s.lease.Enlist(ctx, conn, s.targetControl.conn.PgConn().PID())
-		if errors.Is(err, lease.ErrLost) {
-			return retry.Transient(err)
-		} else if err != nil {
-			return err
-		}
-		return becomeReplica(ctx, conn)
-	})
+	return dial(ctx, connector(s.targetHost, job), s.prepareTarget)
+}
+
+func (s *session) prepareTarget(ctx context.Context, conn *pgx.Conn) error {
+	if !s.leased.Load() {
+		return source.CheckOrdinary(ctx, conn.PgConn(), s.targetPin)
+	}
+	err := s.lease.Enlist(ctx, conn, s.targetControl.conn.PgConn().PID())
+	if errors.Is(err, lease.ErrLost) {
+		return retry.Transient(err)
+	} else if err != nil {
+		return err
+	}
+	return becomeReplica(ctx, conn)
+}
+
+func (s *session) dialLink(ctx context.Context) (*source.Link, error) {
+	return source.Dial(ctx, s.sourceHost, s.silence)
+}
+
+func (s *session) discardSpares(ctx context.Context) {
+	s.spares.source.discard(ctx)
+	s.spares.writer.discard(ctx)
+	s.spares.link.discard(ctx)
 }
 
 // becomeReplica keeps the target's triggers, rules and foreign keys from acting on our writes.
@@ -174,8 +190,12 @@ func becomeReplica(ctx context.Context, conn *pgx.Conn) error {
 	return err
 }
 
-func dial(ctx context.Context, host pg.Host, job string, prepare func(context.Context, *pgx.Conn) error) (*pgx.Conn, error) {
-	conn, err := host.Connect(ctx, job)
+func connector(host pg.Host, job string) func(context.Context) (*pgx.Conn, error) {
+	return func(ctx context.Context) (*pgx.Conn, error) { return host.Connect(ctx, job) }
+}
+
+func dial(ctx context.Context, connect func(context.Context) (*pgx.Conn, error), prepare func(context.Context, *pgx.Conn) error) (*pgx.Conn, error) {
+	conn, err := connect(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -245,6 +265,7 @@ func (s *session) spawn(ctx context.Context, fn func(context.Context) error) {
 // close ends the connections, the lease's last.
 func (s *session) close(ctx context.Context) {
 	s.stopStreaming(ctx)
+	s.discardSpares(ctx)
 	s.closePools()
 	s.sourceControl.close(ctx)
 	s.targetControl.close(ctx)

@@ -23,8 +23,9 @@ import (
 // A firstView is a snapshot of the source with the schema that it sees.
 type firstView struct {
 	view
-	catalog catalog.Catalog
-	entries []dump.Entry
+	catalog     catalog.Catalog
+	fingerprint string
+	entries     []dump.Entry
 }
 
 // register checks both sides and stores a new stream. Its ID is on the target

@@ -13,6 +13,7 @@ import (
 	"github.com/pgratchet/pgratchet/identity"
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/schema"
 	"github.com/pgratchet/pgratchet/internal/tuning"
 	"github.com/pgratchet/pgratchet/position"
 	"github.com/pgratchet/pgratchet/report"
@@ -43,7 +44,10 @@ func (s *session) startApplier(ctx context.Context) (err error) {
 	if s.applier != nil {
 		return nil
 	}
-	if s.writer, err = s.dialTarget(ctx, "apply"); err != nil {
+	connect := func(ctx context.Context) (*pgx.Conn, error) {
+		return s.spares.writer.take(ctx, connector(s.targetHost, "apply"))
+	}
+	if s.writer, err = dial(ctx, connect, s.prepareTarget); err != nil {
 		return err
 	}
 	cfg := apply.Config{
@@ -61,7 +65,15 @@ func (s *session) startApplier(ctx context.Context) (err error) {
 	s.applier = applier
 	s.stopAssist = s.assist(s.applier)
 	s.watched.writer.Store(&writer{applier: s.applier, pid: s.writer.PgConn().PID()})
-	return nil
+	if s.spares.link.held() && applier.Ready() { // the source can be decoding meanwhile
+		if err := s.startReader(ctx); err != nil {
+			return err
+		}
+	}
+	s.discardSpares(ctx)
+	return applier.Edit(ctx, func(f *schema.Follower, _ schema.State) (schema.Effect, error) {
+		return schema.Effect{}, f.Mute(ctx, s.writer)
+	})
 }
 
 // sameCluster tells one cluster from two that were cloned from each other.
@@ -117,10 +129,13 @@ func (s *session) startReader(ctx context.Context) (err error) {
 	if s.noBacklog {
 		route = tuning.RouteWalsender
 	}
-	s.reader, err = source.Open(ctx, source.Config{
-		Host: s.sourceHost, Pin: s.pin, Slot: slot, Publications: publications, Binary: binary,
-		From: pos.LSN, Last: pos.Last, Route: route, Cautious: s.cautious || s.options.SkipLSN >= pos.LSN, QueueBytes: queueBytes(ctx), Silence: s.silence, Log: s.log,
-		ReadSlot: s.readSlot,
+	link, err := s.spares.link.take(ctx, s.dialLink)
+	if err != nil {
+		return err
+	}
+	s.reader, err = source.Open(ctx, link, source.Config{
+		Pin: s.pin, Slot: slot, Publications: publications, Binary: binary, From: pos.LSN, Last: pos.Last, ReadSlot: s.readSlot,
+		Route: route, Cautious: s.cautious || s.options.SkipLSN >= pos.LSN, QueueBytes: queueBytes(ctx), Log: s.log,
 	})
 	return err
 }

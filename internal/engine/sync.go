@@ -125,15 +125,18 @@ func (s *session) follow(ctx context.Context) error {
 		if err := s.tendCopies(ctx); err != nil {
 			return err
 		}
-		// A backlog may refresh one view many times, so that gets a fifth of the time at most.
-		if now := time.Now(); now.After(settleAt) {
-			if err := s.applier.Settle(ctx); err != nil {
+		// In the first seconds a backlog goes before the chores.
+		if now := time.Now(); began.IsZero() || now.Sub(s.applier.Position().AsOf) < time.Second {
+			// A backlog may refresh one view many times, so that gets a fifth of the time at most.
+			if now.After(settleAt) {
+				if err := s.applier.Settle(ctx); err != nil {
+					return err
+				}
+				settleAt = now.Add(5 * time.Since(now))
+			}
+			if err := s.tendLook(ctx); err != nil {
 				return err
 			}
-			settleAt = now.Add(5 * time.Since(now))
-		}
-		if err := s.tendLook(ctx); err != nil {
-			return err
 		}
 		if edits != s.applier.Edits() {
 			edits = s.applier.Edits()

@@ -206,7 +206,7 @@ func (s *session) watchTiers(ctx context.Context, side pg.Side, better []pg.Host
 
 // probe checks that a host leads to the history in use, and so could take over now.
 func (s *session) probe(ctx context.Context, host pg.Host) error {
-	conn, err := dial(ctx, host, "probe", func(ctx context.Context, conn *pgx.Conn) error {
+	conn, err := dial(ctx, connector(host, "probe"), func(ctx context.Context, conn *pgx.Conn) error {
 		if host.Side == pg.Target {
 			return s.lease.Enlist(ctx, conn, s.targetControl.conn.PgConn().PID())
 		}

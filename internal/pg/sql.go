@@ -65,16 +65,20 @@ func Row(ctx context.Context, conn *pgx.Conn, sql string, args ...any) pgx.Row {
 	return conn.QueryRow(ctx, sql, quickly(args)...)
 }
 
+// Query runs a query. Any error comes back through the rows.
+func Query(ctx context.Context, conn *pgx.Conn, sql string, args ...any) pgx.Rows {
+	rows, _ := conn.Query(ctx, sql, quickly(args)...)
+	return rows
+}
+
 // Collect runs a query and scans each row into a T, field by field in order.
 func Collect[T any](ctx context.Context, conn *pgx.Conn, sql string, args ...any) ([]T, error) {
-	rows, _ := conn.Query(ctx, sql, quickly(args)...) // the error comes back through rows
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[T])
+	return pgx.CollectRows(Query(ctx, conn, sql, args...), pgx.RowToStructByPos[T])
 }
 
 // Column runs a query of one column and returns its values.
 func Column[T any](ctx context.Context, conn *pgx.Conn, sql string, args ...any) ([]T, error) {
-	rows, _ := conn.Query(ctx, sql, quickly(args)...) // the error comes back through rows
-	return pgx.CollectRows(rows, pgx.RowTo[T])
+	return pgx.CollectRows(Query(ctx, conn, sql, args...), pgx.RowTo[T])
 }
 
 // Value runs a query of one row and one column.
@@ -84,8 +88,11 @@ func Value[T any](ctx context.Context, conn *pgx.Conn, sql string, args ...any) 
 	return v, err
 }
 
-// Exec runs one statement with parameters, or several without.
+// Exec runs one statement with parameters, or any number without.
 func Exec(ctx context.Context, conn *pgx.Conn, sql string, args ...any) error {
+	if sql == "" {
+		return nil
+	}
 	_, err := conn.Exec(ctx, sql, quickly(args)...)
 	return err
 }
@@ -103,6 +110,9 @@ func Attempt(ctx context.Context, conn *pgx.Conn, fn func() error) error {
 	failure := fn()
 	if failure == nil {
 		return Exec(ctx, conn, "RELEASE attempt")
+	}
+	if conn.IsClosed() {
+		return failure
 	}
 	if err := Exec(ctx, conn, "ROLLBACK TO attempt; RELEASE attempt"); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pgratchet/pgratchet/internal/capture"
 	"github.com/pgratchet/pgratchet/internal/fault"
+	"github.com/pgratchet/pgratchet/report"
 )
 
 // checkCapture covers what a stream sets up on the source.
@@ -15,18 +16,18 @@ func (c *checker) checkCapture(ctx context.Context) error {
 	if s == nil {
 		return nil
 	}
-	problems, err := capture.Problems(ctx, s.conn, c.Scope)
+	problems, err := capture.Problems(ctx, s.conn, c.Scope, c.objects)
 	if err != nil {
 		return err
 	}
 	c.reportOnePerFix(slices.DeleteFunc(problems, func(p *fault.Refusal) bool { return !c.streams() && p.Code != capture.CodeIncomplete }))
 
-	owners, err := capture.CodeOwners(ctx, s.conn, c.Scope)
+	owners, err := capture.CodeOwners(ctx, s.conn, c.objects)
 	if err != nil {
 		return err
 	}
 	if len(owners) > 0 {
-		c.report(Warning, CodeUserCode, "Indexes, generated columns or materialized views call functions that belong to %s. On the target they run with the powers of our role.", some(owners)).
+		c.report(report.Warning, CodeUserCode, "Indexes, generated columns or materialized views call functions that belong to %s. On the target they run with the powers of our role.", some(owners)).
 			fix("unless you trust those roles, connect to the target as a role that is not a superuser")
 	}
 	if !c.streams() {
@@ -34,7 +35,7 @@ func (c *checker) checkCapture(ctx context.Context) error {
 	}
 
 	if !s.MayCreate {
-		c.report(Blocker, CodePrivilege, "The role %s may not create a publication on the source.", s.User).
+		c.report(report.Blocker, CodePrivilege, "The role %s may not create a publication on the source.", s.User).
 			fix("on the source: GRANT CREATE ON DATABASE %s TO %s;", s.Database, s.User)
 	}
 	// The privilege is checked first, and then the statement fails on its function.
@@ -45,13 +46,13 @@ func (c *checker) checkCapture(ctx context.Context) error {
 	triggers := ", with event triggers that record schema changes"
 	if unfollowed {
 		triggers = ""
-		c.report(Warning, CodeNoEventTriggers, "The role %s may not create event triggers on the source, so schema changes are not reported as they happen. "+
+		c.report(report.Warning, CodeNoEventTriggers, "The role %s may not create event triggers on the source, so schema changes are not reported as they happen. "+
 			"If a published table loses its key, the application's updates and deletes on it fail.", s.User).
 			fix("connect as a superuser or as your provider's administrator role, or set REPLICA IDENTITY FULL on a table before dropping its key")
 	}
-	c.report(Warning, CodeSetUnlogged, "PostgreSQL does not let a published table become unlogged: ALTER TABLE ... SET UNLOGGED will fail on the source.").
+	c.report(report.Warning, CodeSetUnlogged, "PostgreSQL does not let a published table become unlogged: ALTER TABLE ... SET UNLOGGED will fail on the source.").
 		fix("leave a table that needs it out with --exclude-table")
-	c.report(Change, CodeSourceSetUp, "The source gets a replication slot, a publication of the selected tables and a schema pgratchet%s.", triggers).
+	c.report(report.Change, CodeSourceSetUp, "The source gets a replication slot, a publication of the selected tables and a schema pgratchet%s.", triggers).
 		fix("pgratchet drop removes them all")
 	return c.checkIdentities(ctx)
 }
@@ -71,14 +72,14 @@ func (c *checker) reportOnePerFix(problems []*fault.Refusal) {
 		if n > 1 {
 			p.Cause += fmt.Sprintf(" The same goes for %d more.", n-1)
 		}
-		c.findings = append(c.findings, Finding{Blocker, *p})
+		c.findings = append(c.findings, Finding{report.Blocker, *p})
 	}
 }
 
 func (c *checker) checkIdentities(ctx context.Context) error {
 	keyless, err := capture.Keyless(ctx, c.Source, c.Scope)
 	if len(keyless) > 0 {
-		c.report(Change, CodeReplicaIdentity, "These tables have no usable key, so they get REPLICA IDENTITY FULL, and their updates and deletes write more WAL: %s.", some(keyless)).
+		c.report(report.Change, CodeReplicaIdentity, "These tables have no usable key, so they get REPLICA IDENTITY FULL, and their updates and deletes write more WAL: %s.", some(keyless)).
 			fix("give them a primary key first; pgratchet drop restores what they had")
 	}
 	var filtered []string
@@ -88,7 +89,7 @@ func (c *checker) checkIdentities(ctx context.Context) error {
 		}
 	}
 	if len(filtered) > 0 {
-		c.report(Change, CodeReplicaIdentity, "These tables have a row filter, which needs the whole old row, so they get REPLICA IDENTITY FULL: %s.", some(filtered)).
+		c.report(report.Change, CodeReplicaIdentity, "These tables have a row filter, which needs the whole old row, so they get REPLICA IDENTITY FULL: %s.", some(filtered)).
 			fix("pgratchet drop restores what they had")
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/fault"
+	"github.com/pgratchet/pgratchet/report"
 )
 
 // A Mode is what the caller is about to do.
@@ -35,21 +36,8 @@ type Input struct {
 	NoOwner bool
 }
 
-// A Level says how much a finding matters.
-type Level string
-
-// The levels, gravest first.
-const (
-	// Blocker is a problem that must be mended first.
-	Blocker Level = "blocker"
-	// Warning is a risk that the operator should know of.
-	Warning Level = "warning"
-	// Change is something that will be done to a server. Its Fix says how to undo or avoid it.
-	Change Level = "change"
-)
-
 // A Finding is one problem or one change.
 type Finding struct { //nolint:errname // most findings are not errors
-	Level Level
+	Level report.Level
 	fault.Refusal
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/report"
 )
 
 // A checker is one run. Each step may use what the earlier ones have read.
@@ -38,16 +39,17 @@ type checker struct {
 // not be made, never that one failed.
 func Run(ctx context.Context, in Input) ([]Finding, error) {
 	c := &checker{Input: in, present: map[catalog.Ref]bool{}}
-	steps := []func(context.Context) error{c.readServers, c.checkDistinct, c.checkServers, c.checkPowers}
+	steps := []func(context.Context) error{c.readServers, c.checkServers, c.checkPowers}
 	if in.Mode != ExistingStream {
-		steps = append(steps, c.checkSourceTables, c.checkLargeObjects, c.checkWALCap, c.checkCapture, c.checkTargetTables, c.checkSchema)
+		steps = []func(context.Context) error{c.readServers, c.checkDistinct, c.checkServers, c.checkPowers,
+			c.checkSourceTables, c.checkLargeObjects, c.checkWALCap, c.checkCapture, c.checkTargetTables, c.checkSchema}
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return nil, fmt.Errorf("preflight: %w", err)
 		}
 	}
-	order := []Level{Blocker, Warning, Change}
+	order := []report.Level{report.Blocker, report.Warning, report.Change}
 	slices.SortStableFunc(c.findings, func(a, b Finding) int {
 		return cmp.Compare(slices.Index(order, a.Level), slices.Index(order, b.Level))
 	})
@@ -58,7 +60,7 @@ func (c *checker) streams() bool { return c.Mode != CopyOnly }
 func (c *checker) copies() bool  { return c.Mode == NewStream || c.Mode == CopyOnly }
 
 // report adds a finding. The caller finishes it with fix, before adding another.
-func (c *checker) report(level Level, code fault.Code, format string, args ...any) *Finding {
+func (c *checker) report(level report.Level, code fault.Code, format string, args ...any) *Finding {
 	c.findings = append(c.findings, Finding{level, *fault.Refuse(code, format, args...)})
 	return &c.findings[len(c.findings)-1]
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/pgtest"
 	"github.com/pgratchet/pgratchet/internal/snapshot"
+	"github.com/pgratchet/pgratchet/report"
 	"github.com/pgratchet/pgratchet/source"
 )
 
@@ -46,7 +47,7 @@ func check(t *testing.T, sourceURL, targetURL string, in Input) findings {
 	return found
 }
 
-func (list findings) codes(level Level) (codes []fault.Code) {
+func (list findings) codes(level report.Level) (codes []fault.Code) {
 	for _, f := range list {
 		if f.Level == level {
 			codes = append(codes, f.Code)
@@ -69,7 +70,7 @@ func (list findings) text(code fault.Code) string {
 func (list findings) mend(t *testing.T, source, target *pgtest.DB) {
 	t.Helper()
 	for _, f := range list {
-		if f.Level != Blocker {
+		if f.Level != report.Blocker {
 			continue
 		}
 		db := source
@@ -96,19 +97,19 @@ func TestASoundPairHasNoBlocker(t *testing.T) {
 		from, to := pair[0].NewDB(t), pair[1].NewDB(t)
 		from.Exec(t, "CREATE TABLE keyed (id serial PRIMARY KEY); CREATE TABLE keyless (n int); CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY)")
 		found := check(t, from.URL, to.URL, Input{})
-		require.Empty(t, found.codes(Blocker))
-		require.Subset(t, found.codes(Warning), []fault.Code{CodeWALUncapped, CodeFsyncOff, CodeUnlogged, CodeSetUnlogged})
-		require.Subset(t, found.codes(Change), []fault.Code{CodeSourceSetUp, CodeTargetSetUp})
+		require.Empty(t, found.codes(report.Blocker))
+		require.Subset(t, found.codes(report.Warning), []fault.Code{CodeWALUncapped, CodeFsyncOff, CodeUnlogged, CodeSetUnlogged})
+		require.Subset(t, found.codes(report.Change), []fault.Code{CodeSourceSetUp, CodeTargetSetUp})
 		require.Contains(t, found.text(CodeReplicaIdentity), "keyless")
 		require.NotContains(t, found.text(CodeReplicaIdentity), "keyed")
 		require.Empty(t, found.text(CodeNoEventTriggers))
 		require.Equal(t, pair[1].Version < pair[0].Version, found.text(CodeTargetOlder) != "")
 
-		require.Equal(t, []fault.Code{CodeWALUncapped, CodeFsyncOff}, check(t, from.URL, to.URL, Input{Mode: ExistingStream}).codes(Warning))
-		require.Equal(t, []fault.Code{CodeTargetTableAbsent}, check(t, from.URL, to.URL, Input{Mode: AdoptSlot}).codes(Blocker))
-		require.Equal(t, []fault.Code{CodeSameDatabase}, check(t, from.URL, from.URL, Input{}).codes(Blocker))
-		require.Contains(t, check(t, from.URL, "", Input{}).codes(Warning), CodeUnlogged)
-		require.Equal(t, []fault.Code{CodeFsyncOff}, check(t, "", to.URL, Input{}).codes(Warning))
+		require.Equal(t, []fault.Code{CodeWALUncapped, CodeFsyncOff}, check(t, from.URL, to.URL, Input{Mode: ExistingStream}).codes(report.Warning))
+		require.Equal(t, []fault.Code{CodeTargetTableAbsent}, check(t, from.URL, to.URL, Input{Mode: AdoptSlot}).codes(report.Blocker))
+		require.Equal(t, []fault.Code{CodeSameDatabase}, check(t, from.URL, from.URL, Input{}).codes(report.Blocker))
+		require.Contains(t, check(t, from.URL, "", Input{}).codes(report.Warning), CodeUnlogged)
+		require.Equal(t, []fault.Code{CodeFsyncOff}, check(t, "", to.URL, Input{}).codes(report.Warning))
 	}
 }
 
@@ -125,13 +126,13 @@ func TestEverySettingIsReportedInOneRun(t *testing.T) {
 	found := check(t, from.URL, to.URL, Input{Budget: 11})
 	require.ElementsMatch(t, []fault.Code{
 		CodeWALLevel, source.NoFreeSlot, CodeNoFreeSender, CodeConnectionBudget, CodeTargetNotEmpty, snapshot.CodeTargetDiffers,
-	}, found.codes(Blocker))
-	require.Equal(t, Blocker, found[0].Level)
-	require.Subset(t, found.codes(Warning), []fault.Code{CodeEncoding, CodeSlotTimeout})
+	}, found.codes(report.Blocker))
+	require.Equal(t, report.Blocker, found[0].Level)
+	require.Subset(t, found.codes(report.Warning), []fault.Code{CodeEncoding, CodeSlotTimeout})
 	require.Contains(t, found.text(CodeTargetNotEmpty), `TRUNCATE "public"."p", ONLY "public"."t";`)
 
 	onlyEmpty := catalog.Scope{Include: []catalog.Pattern{{Schema: "^public$", Name: "^empty$"}}}
-	require.Empty(t, check(t, from.URL, to.URL, Input{Mode: CopyOnly, Scope: onlyEmpty}).codes(Blocker))
+	require.Empty(t, check(t, from.URL, to.URL, Input{Mode: CopyOnly, Scope: onlyEmpty}).codes(report.Blocker))
 }
 
 func TestTheFixesMendThePrivileges(t *testing.T) {
@@ -153,7 +154,7 @@ func TestTheFixesMendThePrivileges(t *testing.T) {
 	run := func(in Input) findings { return check(t, from.URLAs("Mover", ""), to.URLAs("Mover", ""), in) }
 
 	found := run(Input{})
-	require.Subset(t, found.codes(Blocker), []fault.Code{CodeConnectionBudget, CodeRowSecurity, snapshot.CodeLargeObjectDenied})
+	require.Subset(t, found.codes(report.Blocker), []fault.Code{CodeConnectionBudget, CodeRowSecurity, snapshot.CodeLargeObjectDenied})
 	for _, fix := range []string{
 		`"Mover" REPLICATION`, `GRANT USAGE ON SCHEMA "odd %s"`, `"odd %s".t_id_seq`, "session_replication_role", "GRANT CREATE ON DATABASE",
 		"GRANT TEMPORARY", "GRANT ALL ON SCHEMA public", "CREATE EXTENSION dblink", "CREATEROLE", `GRANT app TO "Mover"`,
@@ -161,13 +162,13 @@ func TestTheFixesMendThePrivileges(t *testing.T) {
 		require.Contains(t, found.text(CodePrivilege), fix)
 	}
 
-	require.Subset(t, found.codes(Warning), []fault.Code{CodeNoEventTriggers, CodeUserCode})
+	require.Subset(t, found.codes(report.Warning), []fault.Code{CodeNoEventTriggers, CodeUserCode})
 	require.Equal(t, 1, strings.Count(found.text(capture.CodeNotOwner), "Fix:"))
 	require.Contains(t, found.text(capture.CodeNotOwner), "1 more")
 
 	found.mend(t, from, to)
 	found = run(Input{})
-	require.Empty(t, found.codes(Blocker), "%v", found)
+	require.Empty(t, found.codes(report.Blocker), "%v", found)
 	require.Contains(t, found.text(CodeRolesCreated), "reader")
 	require.Empty(t, run(Input{NoOwner: true}).text(CodeRolesCreated))
 	require.False(t, pgtest.Value[bool](t, to, "SELECT to_regrole('reader') IS NOT NULL"), "a trial leaves nothing behind")
@@ -180,11 +181,11 @@ func TestWhatTheTargetLacks(t *testing.T) {
 	from.Exec(t, "CREATE EXTENSION adminpack; CREATE EXTENSION citext; CREATE TABLE t (id int PRIMARY KEY) TABLESPACE fast")
 
 	found := check(t, from.URL, to.URL, Input{Mode: CopyOnly})
-	require.Equal(t, []fault.Code{CodeExtensionMissing}, found.codes(Blocker))
+	require.Equal(t, []fault.Code{CodeExtensionMissing}, found.codes(report.Blocker))
 	require.Contains(t, found.text(CodeExtensionMissing), "adminpack")
 	require.Contains(t, found.text(CodeExtensionVersion), "citext")
 	require.Contains(t, found.text(CodeTablespace), "fast")
-	require.Contains(t, found.codes(Warning), CodeLocale)
+	require.Contains(t, found.codes(report.Warning), CodeLocale)
 }
 
 func TestWALCap(t *testing.T) {
@@ -208,21 +209,21 @@ func TestStandbys(t *testing.T) {
 	db.Await(t, "SELECT bool_or(active) FROM pg_replication_slots")
 
 	found := check(t, db.URL, replica.URL, Input{})
-	require.Equal(t, []fault.Code{CodeInRecovery}, found.codes(Blocker))
+	require.Equal(t, []fault.Code{CodeInRecovery}, found.codes(report.Blocker))
 	require.Contains(t, found.text(CodeFailover), fmt.Sprintf("synchronized_standby_slots = '%s'", pgtest.StandbySlot))
 	other := primary.NewDB(t)
 	require.Contains(t, check(t, "", other.URL, Input{}).text(CodeFailover), "asynchronous")
-	require.Equal(t, []fault.Code{CodeInRecovery}, check(t, replica.URL, other.URL, Input{}).codes(Blocker))
-	require.Empty(t, check(t, replica.URL, other.URL, Input{Mode: CopyOnly}).codes(Blocker))
+	require.Equal(t, []fault.Code{CodeInRecovery}, check(t, replica.URL, other.URL, Input{}).codes(report.Blocker))
+	require.Empty(t, check(t, replica.URL, other.URL, Input{Mode: CopyOnly}).codes(report.Blocker))
 
 	db.Exec(t, "ALTER SYSTEM SET synchronized_standby_slots = "+pgtest.StandbySlot)
 	db.Exec(t, "SELECT pg_reload_conf()")
 	db.Await(t, "SELECT current_setting('synchronized_standby_slots') <> ''")
-	require.Equal(t, []fault.Code{CodeWALUncapped}, check(t, db.URL, "", Input{Mode: ExistingStream}).codes(Warning))
+	require.Equal(t, []fault.Code{CodeWALUncapped}, check(t, db.URL, "", Input{Mode: ExistingStream}).codes(report.Warning))
 
 	standby.Promote(t)
 	db.Await(t, "SELECT NOT bool_or(active) FROM pg_replication_slots")
 	found = check(t, db.URL, replica.URL, Input{})
-	require.Empty(t, found.codes(Blocker), "a promoted copy shares the system identifier, but is another database")
-	require.Contains(t, found.codes(Warning), CodeStandbyAwaited)
+	require.Empty(t, found.codes(report.Blocker), "a promoted copy shares the system identifier, but is another database")
+	require.Contains(t, found.codes(report.Warning), CodeStandbyAwaited)
 }

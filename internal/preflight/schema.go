@@ -12,6 +12,7 @@ import (
 	"github.com/pgratchet/pgratchet/internal/dump"
 	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/report"
 )
 
 //go:embed extensions.sql
@@ -28,14 +29,14 @@ func (c *checker) checkSchema(ctx context.Context) error {
 	}
 	_, err := dump.Find(ctx, c.source.major, targetMajor)
 	if refusal, ok := errors.AsType[*fault.Refusal](err); ok {
-		c.findings = append(c.findings, Finding{Blocker, *refusal})
+		c.findings = append(c.findings, Finding{report.Blocker, *refusal})
 	} else if err != nil {
 		return err
 	}
 	if c.target == nil {
 		return nil
 	}
-	c.report(Change, CodeTargetSetUp, "The target gets the rows of %d tables, of which %d are created, and a schema pgratchet for the state.", len(c.tables), len(c.absent)).
+	c.report(report.Change, CodeTargetSetUp, "The target gets the rows of %d tables, of which %d are created, and a schema pgratchet for the state.", len(c.tables), len(c.absent)).
 		fix("pgratchet drop removes the state and keeps the data")
 	for _, check := range []func(context.Context) error{c.checkNamespaces, c.checkExtensions, c.checkRoles, c.checkPolicies, c.checkTablespaces} {
 		if err := check(ctx); err != nil {
@@ -73,7 +74,7 @@ func (c *checker) checkNamespaces(ctx context.Context) error {
 		WHERE nspname = ANY ($1) AND NOT (has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE')) ORDER BY 1`,
 		slices.Collect(maps.Keys(used)))
 	if len(closed) > 0 {
-		c.report(Blocker, CodePrivilege, "The role %s may not create objects in these schemas on the target: %s.", c.target.User, some(closed)).
+		c.report(report.Blocker, CodePrivilege, "The role %s may not create objects in these schemas on the target: %s.", c.target.User, some(closed)).
 			fix("on the target: GRANT ALL ON SCHEMA %s TO %s;", strings.Join(closed, ", "), c.target.User)
 	}
 	return err
@@ -100,12 +101,12 @@ func (c *checker) checkExtensions(ctx context.Context) error {
 	for i, e := range found {
 		name, o := pg.Ident(names[i]), wanted[names[i]]
 		if e.Version == "" {
-			c.report(Blocker, CodeExtensionMissing, "The source uses the extension %s, which is not available on the target.", name).
+			c.report(report.Blocker, CodeExtensionMissing, "The source uses the extension %s, which is not available on the target.", name).
 				fix("install its package for PostgreSQL %d on the target's machine", c.target.major)
 			continue
 		}
 		if e.Version != o.Mode {
-			c.report(Warning, CodeExtensionVersion, "The extension %s is at version %s on the source and %s on the target.", name, o.Mode, e.Version).
+			c.report(report.Warning, CodeExtensionVersion, "The extension %s is at version %s on the source and %s on the target.", name, o.Mode, e.Version).
 				fix("check in its release notes that the two store the same data, or bring them level with ALTER EXTENSION %s UPDATE;", name)
 		}
 		if !e.Privileged || c.target.Superuser {
@@ -114,7 +115,7 @@ func (c *checker) checkExtensions(ctx context.Context) error {
 		if no, err := denied(ctx, c.Target, "CREATE EXTENSION "+name+" SCHEMA public CASCADE"); err != nil {
 			return err
 		} else if no {
-			c.report(Blocker, CodePrivilege, "The role %s may not create the extension %s on the target.", c.target.User, name).
+			c.report(report.Blocker, CodePrivilege, "The role %s may not create the extension %s on the target.", c.target.User, name).
 				fix("as a superuser on the target: %s;", o.Definition)
 		}
 	}
@@ -146,10 +147,10 @@ func (c *checker) checkRoles(ctx context.Context) error {
 		if no, err := denied(ctx, t.conn, "CREATE ROLE "+missing[0]); err != nil {
 			return err
 		} else if no {
-			c.report(Blocker, CodePrivilege, "The target lacks the roles %s, and %s may not create them.", some(missing), t.User).
+			c.report(report.Blocker, CodePrivilege, "The target lacks the roles %s, and %s may not create them.", some(missing), t.User).
 				fix("use --no-owner, or on the target: ALTER ROLE %s CREATEROLE;", t.User)
 		} else {
-			c.report(Change, CodeRolesCreated, "These roles are created on the target, without login or powers: %s.", some(missing)).
+			c.report(report.Change, CodeRolesCreated, "These roles are created on the target, without login or powers: %s.", some(missing)).
 				fix("create them yourself first, or use --no-owner")
 		}
 	}
@@ -162,7 +163,7 @@ func (c *checker) checkRoles(ctx context.Context) error {
 	foreign, err := pg.Column[string](ctx, t.conn, `SELECT quote_ident(rolname) FROM pg_roles
 		WHERE rolname = ANY ($1) AND NOT (pg_has_role(oid, $2) AND pg_has_role(oid, 'USAGE')) ORDER BY 1`, owners, become)
 	if len(foreign) > 0 {
-		c.report(Blocker, CodePrivilege, "The role %s may not give objects on the target to their owners: %s.", t.User, some(foreign)).
+		c.report(report.Blocker, CodePrivilege, "The role %s may not give objects on the target to their owners: %s.", t.User, some(foreign)).
 			fix("use --no-owner, or on the target: GRANT %s TO %s;", strings.Join(foreign, ", "), t.User)
 	}
 	return err
@@ -177,7 +178,7 @@ func (c *checker) checkTablespaces(ctx context.Context) error {
 	missing, err := pg.Column[string](ctx, c.Target,
 		"SELECT quote_ident(name) FROM unnest($1::text[]) name WHERE name NOT IN (SELECT spcname FROM pg_tablespace) ORDER BY 1", used)
 	if len(missing) > 0 {
-		c.report(Change, CodeTablespace, "The target lacks the tablespaces %s, so what they hold goes to its default one.", some(missing)).
+		c.report(report.Change, CodeTablespace, "The target lacks the tablespaces %s, so what they hold goes to its default one.", some(missing)).
 			fix("to keep them apart, run CREATE TABLESPACE on the target first")
 	}
 	return err

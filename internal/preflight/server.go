@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/report"
 )
 
 // The versions that are tested.
@@ -63,13 +64,13 @@ func (c *checker) readServer(ctx context.Context, side pg.Side, conn *pgx.Conn) 
 	}
 	major := pg.Major(conn.PgConn())
 	if major < oldestMajor || major > newestMajor {
-		level := Warning
+		level := report.Warning
 		if major < oldestMajor {
-			level = Blocker
+			level = report.Blocker
 		}
 		c.report(level, CodeVersion, "The %s runs PostgreSQL %d, and this pgratchet is made for %d to %d.", side, major, oldestMajor, newestMajor).
 			fix("upgrade whichever is the older, the %s or pgratchet", side)
-		if level == Blocker {
+		if level == report.Blocker {
 			return nil, nil
 		}
 	}
@@ -91,7 +92,7 @@ func (c *checker) checkDistinct(ctx context.Context) error {
 		}
 		distinct, err := pg.Value[bool](ctx, c.Target, "SELECT pg_try_advisory_xact_lock($1)", key)
 		if err == nil && !distinct {
-			c.report(Blocker, CodeSameDatabase, "The source and the target are one and the same database, %s.", c.source.Database).
+			c.report(report.Blocker, CodeSameDatabase, "The source and the target are one and the same database, %s.", c.source.Database).
 				fix("point --target at another database")
 			c.target = nil // advice on making it fit to be a target would harm the source
 		}
@@ -123,9 +124,9 @@ func (c *checker) checkBudget(s *server) {
 		if c.Budget <= free {
 			continue
 		}
-		level := Blocker
+		level := report.Blocker
 		if c.Mode == ExistingStream && c.Budget <= l.Max-l.Reserved {
-			level = Warning // a running stream waits out a busy hour
+			level = report.Warning // a running stream waits out a busy hour
 		}
 		c.report(level, CodeConnectionBudget, "The budget is %d connections, but on the %s %s is %d, which leaves %d.", c.Budget, s.side, l.Name, l.Max, max(free, 0)).
 			fix("lower --max-connections, or on the %s: %s%d%s", s.side, l.Before, l.Max+c.Budget-free, l.After)
@@ -135,15 +136,15 @@ func (c *checker) checkBudget(s *server) {
 func (c *checker) checkDurability() {
 	t := c.target
 	if t.InRecovery {
-		c.report(Blocker, CodeInRecovery, "The target is a standby, which takes no writes.").
+		c.report(report.Blocker, CodeInRecovery, "The target is a standby, which takes no writes.").
 			fix("point --target at the primary, or promote it: SELECT pg_promote();")
 	}
 	if !t.Fsync {
-		c.report(Warning, CodeFsyncOff, "The target runs with fsync = off, so a power cut can lose or corrupt what it has confirmed.").
+		c.report(report.Warning, CodeFsyncOff, "The target runs with fsync = off, so a power cut can lose or corrupt what it has confirmed.").
 			fix("on the target: ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf();")
 	}
 	if c.streams() && t.HasStandby && !t.Synchronous {
-		c.report(Warning, CodeFailover, "The target's standbys are asynchronous. One that is promoted may lack changes that the source has discarded, and would need a resync.").
+		c.report(report.Warning, CodeFailover, "The target's standbys are asynchronous. One that is promoted may lack changes that the source has discarded, and would need a resync.").
 			fix("on the target, name a standby in synchronous_standby_names")
 	}
 }
@@ -151,15 +152,15 @@ func (c *checker) checkDurability() {
 func (c *checker) checkLikeness() {
 	s, t := c.source, c.target
 	if t.major < s.major && c.copies() {
-		c.report(Warning, CodeTargetOlder, "The target (%d) is older than the source (%d), and may not accept all of its schema.", t.major, s.major).
+		c.report(report.Warning, CodeTargetOlder, "The target (%d) is older than the source (%d), and may not accept all of its schema.", t.major, s.major).
 			fix("if the copy of the schema fails, create the tables on the target yourself and run again")
 	}
 	if s.Encoding != t.Encoding && (t.Encoding != "UTF8" || s.Encoding == "SQL_ASCII") {
-		c.report(Warning, CodeEncoding, "The source's encoding is %s and the target's is %s. Text that the target cannot hold will stop the work.", s.Encoding, t.Encoding).
+		c.report(report.Warning, CodeEncoding, "The source's encoding is %s and the target's is %s. Text that the target cannot hold will stop the work.", s.Encoding, t.Encoding).
 			fix("create the target with CREATE DATABASE %s TEMPLATE template0 ENCODING '%s';", t.Database, s.Encoding)
 	}
 	if s.Locale != t.Locale {
-		c.report(Warning, CodeLocale, "The source's locale is %s and the target's is %s, so text may sort and change case differently.", s.Locale, t.Locale).
+		c.report(report.Warning, CodeLocale, "The source's locale is %s and the target's is %s, so text may sort and change case differently.", s.Locale, t.Locale).
 			fix("create the target from template0 with the source's LC_COLLATE, LC_CTYPE and locale provider")
 	}
 }
@@ -171,7 +172,7 @@ func (c *checker) checkPowers(ctx context.Context) error {
 		if no, err := denied(ctx, s.conn, "SELECT pg_replication_slot_advance('', '0/0')"); err != nil {
 			return err
 		} else if no {
-			c.report(Blocker, CodePrivilege, "The role %s may not use replication slots on the source.", s.User).
+			c.report(report.Blocker, CodePrivilege, "The role %s may not use replication slots on the source.", s.User).
 				fix("on the source: ALTER ROLE %s REPLICATION; on Amazon RDS: GRANT rds_replication TO %[1]s;", s.User)
 		}
 	}
@@ -180,11 +181,11 @@ func (c *checker) checkPowers(ctx context.Context) error {
 		return nil
 	}
 	if !t.MayCreate && c.Mode != ExistingStream {
-		c.report(Blocker, CodePrivilege, "The role %s may not create schemas on the target, where pgratchet keeps its state in one.", t.User).
+		c.report(report.Blocker, CodePrivilege, "The role %s may not create schemas on the target, where pgratchet keeps its state in one.", t.User).
 			fix("on the target: GRANT CREATE ON DATABASE %s TO %s;", t.Database, t.User)
 	}
 	if !t.MayTemp {
-		c.report(Blocker, CodePrivilege, "The role %s may not create temporary tables on the target.", t.User).
+		c.report(report.Blocker, CodePrivilege, "The role %s may not create temporary tables on the target.", t.User).
 			fix("on the target: GRANT TEMPORARY ON DATABASE %s TO %s;", t.Database, t.User)
 	}
 	no, err := denied(ctx, t.conn, "SET LOCAL session_replication_role = replica")
@@ -193,7 +194,7 @@ func (c *checker) checkPowers(ctx context.Context) error {
 		if t.major < 15 {
 			fix = "ALTER ROLE %s SUPERUSER; or make it a member of your provider's administrator role"
 		}
-		c.report(Blocker, CodePrivilege, "The role %s may not set session_replication_role on the target, so triggers would fire a second time there.", t.User).
+		c.report(report.Blocker, CodePrivilege, "The role %s may not set session_replication_role on the target, so triggers would fire a second time there.", t.User).
 			fix("on the target: "+fix, t.User)
 	}
 	return err

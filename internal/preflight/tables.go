@@ -12,6 +12,7 @@ import (
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/snapshot"
+	"github.com/pgratchet/pgratchet/report"
 )
 
 var (
@@ -42,18 +43,18 @@ func (c *checker) checkSourceTables(ctx context.Context) (err error) {
 		return err
 	}
 	if len(closed) > 0 {
-		c.report(Blocker, CodePrivilege, "The role %s may not use these schemas on the source: %s.", s.User, some(closed)).
+		c.report(report.Blocker, CodePrivilege, "The role %s may not use these schemas on the source: %s.", s.User, some(closed)).
 			fix("on the source: GRANT USAGE ON SCHEMA %s TO %s;", strings.Join(closed, ", "), s.User)
 	}
 	if len(unreadable) > 0 {
-		c.report(Blocker, CodePrivilege, "The role %s may not read these tables or sequences on the source: %s.", s.User, some(unreadable)).
+		c.report(report.Blocker, CodePrivilege, "The role %s may not read these tables or sequences on the source: %s.", s.User, some(unreadable)).
 			fix("on the source: GRANT SELECT ON %s TO %s;", strings.Join(unreadable, ", "), s.User)
 	}
 	c.reportRowSecurity(s, secured)
 
 	unlogged := slices.DeleteFunc(slices.Clone(c.tables), func(t catalog.Table) bool { return !t.Unlogged })
 	if len(unlogged) > 0 && c.streams() {
-		c.report(Warning, CodeUnlogged, "Unlogged tables write no WAL, so their changes are not streamed: %s.", some(idents(unlogged))).
+		c.report(report.Warning, CodeUnlogged, "Unlogged tables write no WAL, so their changes are not streamed: %s.", some(idents(unlogged))).
 			fix("to stream them, on the source: %s", each("ALTER TABLE %s SET LOGGED;", idents(unlogged)))
 	}
 	return nil
@@ -61,7 +62,7 @@ func (c *checker) checkSourceTables(ctx context.Context) (err error) {
 
 func (c *checker) reportRowSecurity(s *server, tables []string) {
 	if len(tables) > 0 {
-		c.report(Blocker, CodeRowSecurity, "On the %s, row-level security would hide rows from %s in %s.", s.side, s.User, some(tables)).
+		c.report(report.Blocker, CodeRowSecurity, "On the %s, row-level security would hide rows from %s in %s.", s.side, s.User, some(tables)).
 			fix("on the %s: ALTER ROLE %s BYPASSRLS;", s.side, s.User)
 	}
 }
@@ -88,7 +89,7 @@ func (c *checker) checkLargeObjects(ctx context.Context) error {
 		}
 	}
 	if owners = slices.Compact(owners); len(owners) > 0 {
-		c.report(Blocker, snapshot.CodeLargeObjectDenied, "The role %s may not read all the source's large objects that belong to %s.", s.User, some(owners)).
+		c.report(report.Blocker, snapshot.CodeLargeObjectDenied, "The role %s may not read all the source's large objects that belong to %s.", s.User, some(owners)).
 			fix("on the source: GRANT %s TO %s; or GRANT SELECT ON LARGE OBJECT for each", strings.Join(owners, ", "), s.User)
 	}
 	return nil
@@ -145,22 +146,22 @@ func (c *checker) checkTargetTables(ctx context.Context) error {
 		}
 	}
 	if len(rounding) > 0 {
-		c.findings = append(c.findings, Finding{Blocker, *snapshot.RefuseRounding(rounding)})
+		c.findings = append(c.findings, Finding{report.Blocker, *snapshot.RefuseRounding(rounding)})
 	}
 	if len(barred) > 0 {
-		c.report(Blocker, CodePrivilege, "The role %s may not read and write these tables on the target: %s.", t.User, some(barred)).
+		c.report(report.Blocker, CodePrivilege, "The role %s may not read and write these tables on the target: %s.", t.User, some(barred)).
 			fix("on the target: GRANT ALL ON %s TO %s; and USAGE on their schemas", strings.Join(barred, ", "), t.User)
 	}
 	c.reportRowSecurity(t, secured)
 	if len(lacking) > 0 {
-		c.report(Blocker, snapshot.CodeTargetDiffers, "The target's tables lack %d of the source's columns.", len(lacking)).
+		c.report(report.Blocker, snapshot.CodeTargetDiffers, "The target's tables lack %d of the source's columns.", len(lacking)).
 			fix("leave them out with --exclude-column, or on the target: %s", each("ALTER TABLE %s;", lacking))
 	}
 	if c.copies() {
 		return c.checkEmpty(ctx, readable)
 	}
 	if len(c.absent) > 0 {
-		c.report(Blocker, CodeTargetTableAbsent, "A stream from an existing slot copies nothing, but the target lacks %s.", some(idents(c.absent))).
+		c.report(report.Blocker, CodeTargetTableAbsent, "A stream from an existing slot copies nothing, but the target lacks %s.", some(idents(c.absent))).
 			fix("seed the target from a backup that has them, or leave them out with --exclude-table")
 	}
 	return nil
@@ -201,7 +202,7 @@ func (c *checker) checkEmpty(ctx context.Context, tables []string) error {
 		}
 	}
 	if len(filled) > 0 {
-		c.report(Blocker, CodeTargetNotEmpty, "These tables on the target already hold rows: %s.", some(names)).
+		c.report(report.Blocker, CodeTargetNotEmpty, "These tables on the target already hold rows: %s.", some(names)).
 			fix("use an empty database, or leave them out with --exclude-table, or, if their rows can go, on the target: TRUNCATE %s;", strings.Join(filled, ", "))
 	}
 	return nil

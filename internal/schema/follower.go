@@ -75,7 +75,7 @@ func Load(ctx context.Context, conn *pgx.Conn, streamID string, options Options)
 	var description []byte
 	var writer uint64
 	var deferred bool
-	rows, _ := conn.Query(ctx, "SELECT description, writer, deferred FROM pgratchet.schema_object WHERE stream_id = $1", streamID)
+	rows := pg.Query(ctx, conn, "SELECT description, writer, deferred FROM pgratchet.schema_object WHERE stream_id = $1", streamID)
 	_, err := pgx.ForEachRow(rows, []any{&description, &writer, &deferred}, func() error {
 		o := new(catalog.Object)
 		if err := json.Unmarshal(description, o); err != nil {

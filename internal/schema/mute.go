@@ -22,8 +22,7 @@ func query[T any](ctx context.Context, conn *pgx.Conn, name string, scan pgx.Row
 	if err != nil {
 		return nil, err
 	}
-	rows, _ := conn.Query(ctx, sql, args...) // the error comes back through rows
-	return pgx.CollectRows(rows, scan)
+	return pgx.CollectRows(pg.Query(ctx, conn, sql, args...), scan)
 }
 
 // Mute keeps the code attached to the stream's tables from running on its rows.

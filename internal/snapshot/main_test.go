@@ -1,7 +1,6 @@
 package snapshot_test
 
 import (
-	"log"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -14,12 +13,7 @@ import (
 
 var shared pgtest.Shared
 
-func TestMain(m *testing.M) {
-	m.Run()
-	if err := shared.Close(); err != nil {
-		log.Fatal(err)
-	}
-}
+func TestMain(m *testing.M) { shared.Main(m) }
 
 type fixture struct {
 	pgtest.Pair
