@@ -241,6 +241,9 @@ func (a *Applier) applyLarge(ctx context.Context, stream *source.Stream, limit i
 		}
 		if a.pendingBytes >= a.cfg.ChunkBytes {
 			if err := a.writeChunk(ctx, a.pending[:n], nil); err != nil {
+				if a.pending[0].Early && pg.State(err) != "" && !a.conn.IsClosed() {
+					return source.ErrGuessedWrong // the target may have failed at rows that never commit
+				}
 				return a.explain(ctx, err)
 			}
 			changes += n

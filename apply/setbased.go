@@ -97,7 +97,7 @@ type sender struct {
 }
 
 func (a *Applier) newSender(t *table, s statement, columns []*column, rows int) *sender {
-	out := &sender{statement: s, split: len(t.finder()), readAhead: t.lookup != nil && rows >= readAheadFrom && a.cfg.Cold()}
+	out := &sender{statement: s, split: len(t.finder()), readAhead: t.lookup != nil && rows >= readAheadFrom && a.cfg.Cold != nil && a.cfg.Cold()}
 	out.reset(columns, a.binary)
 	return out
 }

@@ -127,7 +127,7 @@ func (a *Applier) writeGroups(ctx context.Context, list []*group, ways map[uint3
 		t := a.tables[g.relation.OID]
 		changes, err := a.filter(ctx, t, g.changes)
 		if err != nil {
-			return err
+			return stopAt(g.changes[0], err)
 		}
 		a.begin()
 		if t.enter != "" {

@@ -1,15 +1,23 @@
 package integration
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/pgratchet/pgratchet/apply"
+	"github.com/pgratchet/pgratchet/identity"
+	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/pgtest"
+	"github.com/pgratchet/pgratchet/position"
+	"github.com/pgratchet/pgratchet/source"
 )
 
 // What the debug log says of the route that a backlog takes.
@@ -21,9 +29,9 @@ const (
 )
 
 // backlogRig has a stream that is caught up and stopped, and a table for bulk.
-func backlogRig(t *testing.T, source *pgtest.DB) rig {
+func backlogRig(t *testing.T, db *pgtest.DB) rig {
 	t.Helper()
-	r := newRig(t, pgtest.Pair{Source: source, Target: shared.Target(t).NewDB(t)})
+	r := newRig(t, pgtest.Pair{Source: db, Target: shared.Target(t).NewDB(t)})
 	r.Source.Exec(t, "CREATE TABLE bulk (id int PRIMARY KEY, pad text)")
 	r.catchUp()
 	return r
@@ -162,6 +170,16 @@ func TestLargeTransactionIsAppliedAheadOfItsCommit(t *testing.T) {
 		require.Equal(t, 3, r.applied())
 		require.Equal(t, 1, pgtest.Value[int](t, r.Target, "SELECT count(*) FROM bulk"))
 	})
+
+	t.Run("no room for rows that were rolled back", func(t *testing.T) {
+		r := backlogRig(t, cluster.NewDB(t))
+		// The index stands in for a full disk. A trigger or a check would be muted.
+		r.Target.Exec(t, `CREATE FUNCTION fits(id int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN IF id > 101000 THEN RAISE disk_full; END IF; RETURN true; END';
+			CREATE INDEX ON bulk (fits(id))`)
+		begin(t, r.Source, "INSERT INTO bulk VALUES (0, 'kept'); SAVEPOINT s;"+bulk(1))("ROLLBACK TO s; COMMIT")
+		require.Contains(t, r.drain(), loggedWrong)
+		r.RequireSameRows(t)
+	})
 }
 
 func TestBacklogIsReadThroughSQLWhereTheSourceAllows(t *testing.T) {
@@ -258,4 +276,71 @@ func TestBatchesShrinkToFitTheLockTable(t *testing.T) {
 	require.Equal(t, tables, total, "each change once, in %v", sizes)
 	require.Contains(t, r.Target.Cluster.Log(t), "pgratchet apply ERROR:  out of shared memory")
 	r.RequireSameRows(t)
+}
+
+// applyWith applies a stream's changes up to goal with an Applier of the test's own.
+func (r rig) applyWith(cfg apply.Config, goal identity.LSN, made func(*apply.Applier)) {
+	r.t.Helper()
+	t, ctx, conn := r.t, r.t.Context(), r.Target.Connect(r.t)
+	defer conn.Close(ctx)
+	var err error
+	cfg.Stream, err = position.Find(ctx, conn, "default")
+	require.NoError(t, err)
+	pos, err := position.Read(ctx, conn, cfg.Stream.ID)
+	require.NoError(t, err)
+	cfg.ChunkBytes, cfg.OnCommit = 32<<20, func(position.Position, int) {}
+	applier, err := apply.New(ctx, conn, pos, cfg)
+	require.NoError(t, err)
+	made(applier)
+
+	endpoint, err := pg.ParseEndpoint(pg.Source, r.Source.URL)
+	require.NoError(t, err)
+	link, err := source.Dial(ctx, endpoint.Hosts()[0], time.Minute)
+	require.NoError(t, err)
+	r.awaitSlot("NOT active")
+	slot, control := r.slot(), r.Source.Connect(t).PgConn()
+	stream, err := source.Open(ctx, link, source.Config{
+		Pin: cfg.Stream.Pin, Slot: slot, Publications: []string{slot}, From: pos.LSN, Last: pos.Last, Cautious: true, QueueBytes: 32 << 20,
+		ReadSlot: func(ctx context.Context) (source.SlotState, error) { return source.ReadSlot(ctx, control, slot) },
+	})
+	require.NoError(t, err)
+	defer stream.Close()
+	for applier.Position().LSN < goal {
+		require.NoError(t, applier.Step(ctx, stream, goal))
+	}
+}
+
+func TestReadAhead(t *testing.T) {
+	t.Parallel()
+	r := sharedRig(t)
+	r.Source.Exec(t, "CREATE TABLE far (a int, b text, n int, PRIMARY KEY (b, a)); INSERT INTO far SELECT i, i, 0 FROM generate_series(1, 3000) i")
+	r.catchUp()
+	update := func() identity.LSN {
+		r.Source.Exec(t, "UPDATE far SET n = n + 1")
+		return pgtest.Value[identity.LSN](t, r.Source, "SELECT pg_current_wal_flush_lsn()")
+	}
+
+	// Cold is optional.
+	r.applyWith(apply.Config{}, update(), func(*apply.Applier) {})
+	r.RequireSameRows(t)
+
+	// The batch waits for a row, so that its reading is not dropped before it is taken.
+	blocker, reader, read := r.Target.Connect(t), r.Target.Connect(t), make(chan error, 1)
+	require.NoError(t, pg.Exec(t.Context(), blocker, "BEGIN; SELECT FROM far LIMIT 1 FOR UPDATE"))
+	r.applyWith(apply.Config{Cold: func() bool { return true }}, update(), func(applier *apply.Applier) {
+		go func() {
+			defer blocker.Close(t.Context())
+			select {
+			case reading := <-applier.Readings():
+				read <- reading.Read(t.Context(), reader)
+			case <-time.After(pgtest.Patience):
+				read <- errors.New("no reading was offered")
+			}
+		}()
+	})
+	require.NoError(t, <-read)
+	r.RequireSameRows(t)
+	// Read hides the server's errors, so count what it fetched. A session reports that when it ends.
+	require.NoError(t, reader.Close(t.Context()))
+	r.Target.Await(t, "SELECT idx_scan >= 3 * 3000 FROM pg_stat_user_tables WHERE relname = 'far'")
 }

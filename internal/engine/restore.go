@@ -202,7 +202,7 @@ func (s *session) restore(ctx context.Context, target *pgx.Conn, entries []dump.
 // eventually runs fn in a transaction that does not wait for the disk. A crash
 // can lose it only together with all later ones, and a copy ends with one that waits.
 func eventually(ctx context.Context, conn *pgx.Conn, fn func() error) error {
-	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL synchronous_commit = off; SET LOCAL maintenance_work_mem = '256MB'"},
+	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL synchronous_commit = off"},
 		func(pgx.Tx) error { return fn() })
 }
 
