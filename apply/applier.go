@@ -60,6 +60,9 @@ type Applier struct {
 	pendingBytes int
 	// maxTables is the number of tables at which a batch ends.
 	maxTables int
+	// commits counts batches, and stepwiseUntil is the count up to which a table is written stepwise.
+	commits       int
+	stepwiseUntil map[uint32]int
 
 	// open is whether a target transaction is open, and edited whether it has
 	// changed anything that the fields below remember.
@@ -87,7 +90,7 @@ const sessionSQL = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET p
 // The caller must mute the tables' triggers and rules, in an Edit, before the first Step.
 func New(ctx context.Context, conn *pgx.Conn, pos position.Position, cfg Config) (*Applier, error) {
 	a := &Applier{cfg: cfg, conn: conn, pipe: newPipeline(conn.PgConn()), pos: pos, spooling: map[uint32]bool{}, unsettled: true,
-		maxTables: firstMaxTables, readings: make(chan Reading, 64)}
+		maxTables: firstMaxTables, stepwiseUntil: map[uint32]int{}, readings: make(chan Reading, 64)}
 	if err := pg.Exec(ctx, conn, "DEALLOCATE ALL;"+sessionSQL); err != nil {
 		return nil, err
 	}

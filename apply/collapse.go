@@ -16,7 +16,7 @@ type row struct {
 	new source.Tuple
 	// carried holds, for the Unchanged fields of new, what earlier versions in the batch had.
 	carried []source.Value
-	// key is the bytes of old's identity, and last the index of the row's last change.
+	// key is the bytes that the row sorts by, and last the index of the row's last change.
 	key  string
 	last int32
 	// twin is the next live row with the same identity, plus one. Only keyless tables have twins.

@@ -20,9 +20,9 @@ func (a *Applier) commitBatch(ctx context.Context, batch []source.Event) error {
 	if firstSlice(batch) == len(batch) {
 		return a.commit(ctx, batch, 0)
 	}
-	for ways, again := map[uint32]way{}, !a.cfg.Plain; again; {
+	for again := !a.cfg.Plain; again; {
 		next := a.after(batch)
-		err := a.write(ctx, batch, ways, &next)
+		err := a.write(ctx, batch, nil, &next)
 		if err == nil {
 			return a.finish(ctx, next, countChanges(batch))
 		}
@@ -30,8 +30,8 @@ func (a *Applier) commitBatch(ctx context.Context, batch []source.Event) error {
 		if !rejected && !errors.As(err, new(*stop)) {
 			return err
 		}
-		if again = rejected && r.table.secondUnique && ways[r.table.relation.OID] == collapsed; again {
-			ways[r.table.relation.OID] = stepwise
+		if again = rejected && r.table.secondUnique && !a.stepwise(r.table); again {
+			a.stepwiseUntil[r.table.relation.OID] = a.commits + stepwiseCommits
 		}
 		if err := a.rollback(ctx); err != nil {
 			return err
@@ -111,8 +111,8 @@ func (a *Applier) writeChunk(ctx context.Context, events []source.Event, next *p
 			}
 		}()
 	}
-	for ways := map[uint32]way{}; ; {
-		err := a.write(ctx, events, ways, next)
+	for plain := map[uint32]bool{}; ; {
+		err := a.write(ctx, events, plain, next)
 		r, ok := errors.AsType[*rejection](err)
 		if !ok {
 			return err
@@ -124,7 +124,7 @@ func (a *Applier) writeChunk(ctx context.Context, events []source.Event, next *p
 			return err
 		}
 		a.cfg.Log.Debug().Str("table", r.table.ident).Str("sqlstate", pg.State(r.err)).Msg("replaying a table's changes in order")
-		ways[r.table.relation.OID] = plain
+		plain[r.table.relation.OID] = true
 	}
 }
 
@@ -159,6 +159,7 @@ func (a *Applier) finish(ctx context.Context, next position.Position, changes in
 		return err
 	}
 	a.open, a.edited, a.pos, a.storedAt = false, false, next, time.Now()
+	a.commits++
 	a.dropReadings()
 	a.cfg.OnCommit(next, changes)
 	return nil

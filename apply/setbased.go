@@ -58,6 +58,12 @@ func (a *Applier) writeSet(t *table, changes []*source.Event) bool {
 		sortByKey(updates)
 	}
 	a.updateSet(t, updates)
+	if t.lookup != nil { // random keys then visit each page of their index once
+		for _, r := range inserts {
+			r.key = a.scratch.collapser.key(r.new, t.lookup)
+		}
+		sortByKey(inserts)
+	}
 	a.copyRows(t, inserts)
 	return true
 }

@@ -51,10 +51,10 @@ func (gs *groups) add(e *source.Event) bool {
 }
 
 // write applies events inside the target transaction, and checks the outcome.
-// ways holds the tables not to collapse. If next is set, the position moves there.
-func (a *Applier) write(ctx context.Context, events []source.Event, ways map[uint32]way, next *position.Position) error {
+// plain holds the tables for that path. If next is set, the position moves there.
+func (a *Applier) write(ctx context.Context, events []source.Event, plain map[uint32]bool, next *position.Position) error {
 	defer a.pipe.watch(ctx)()
-	err := a.queue(ctx, events, ways)
+	err := a.queue(ctx, events, plain)
 	if err == nil && next != nil {
 		a.move(*next)
 	}
@@ -62,11 +62,11 @@ func (a *Applier) write(ctx context.Context, events []source.Event, ways map[uin
 	return cmp.Or(a.pipe.sync(ctx), err)
 }
 
-func (a *Applier) queue(ctx context.Context, events []source.Event, ways map[uint32]way) error {
+func (a *Applier) queue(ctx context.Context, events []source.Event, plain map[uint32]bool) error {
 	var rows groups
 	flush := func() error {
 		defer func() { rows = groups{} }()
-		return a.writeGroups(ctx, rows.list, ways)
+		return a.writeGroups(ctx, rows.list, plain)
 	}
 	for i := 0; i < len(events); i++ {
 		var err error
@@ -109,7 +109,7 @@ func (a *Applier) direct(ctx context.Context, fn func() error) error {
 	return fn()
 }
 
-func (a *Applier) writeGroups(ctx context.Context, list []*group, ways map[uint32]way) error {
+func (a *Applier) writeGroups(ctx context.Context, list []*group, plain map[uint32]bool) error {
 	var ready []*group
 	for _, g := range list {
 		switch oid := g.relation.OID; {
@@ -133,7 +133,7 @@ func (a *Applier) writeGroups(ctx context.Context, list []*group, ways map[uint3
 		if t.enter != "" {
 			a.pipe.command(t.enter)
 		}
-		a.writeTable(t, changes, ways[g.relation.OID])
+		a.writeTable(t, changes, a.cfg.Plain || plain[g.relation.OID])
 		if t.enter != "" {
 			a.pipe.command(leaveSQL)
 		}
@@ -141,21 +141,17 @@ func (a *Applier) writeGroups(ctx context.Context, list []*group, ways map[uint3
 	return nil
 }
 
-// A way is how closely a table's writes follow the source's order.
-type way int
+// A table whose second unique index objected to the collapse is written stepwise
+// for a while: set-based over runs in which no row comes twice. Every version of
+// a row is then written, so a unique value is free whenever it was on the source.
+const stepwiseCommits = 32
 
-const (
-	collapsed way = iota
-	// stepwise is set-based over runs in which no row comes twice. Every version
-	// of a row is written, so a unique value is free whenever it was on the source.
-	stepwise
-	plain
-)
+func (a *Applier) stepwise(t *table) bool { return a.commits < a.stepwiseUntil[t.relation.OID] }
 
 // writeTable queues a table's changes on the path that suits each run of them.
-func (a *Applier) writeTable(t *table, changes []*source.Event, w way) {
+func (a *Applier) writeTable(t *table, changes []*source.Event, plain bool) {
 	runs := [][]*source.Event{changes}
-	if w == stepwise {
+	if !plain && a.stepwise(t) {
 		// Short runs mean hot rows, whose versions must not pile up in one transaction.
 		if steps := a.scratch.collapser.steps(changes, t.identity); len(steps) <= len(changes)/16 {
 			runs = steps
@@ -168,7 +164,7 @@ func (a *Applier) writeTable(t *table, changes []*source.Event, w way) {
 				n = len(rest)
 			}
 			run := rest[:max(n, 1)]
-			if n == 0 || a.cfg.Plain || w == plain || !a.writeSet(t, run) {
+			if n == 0 || plain || !a.writeSet(t, run) {
 				a.writePlain(t, run)
 			}
 			rest = rest[len(run):]
