@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,6 +26,10 @@ const (
 	// firstCall is small so that the applier starts soon; later calls grow to maxCall.
 	firstCall = 20 << 20
 	maxCall   = 128 << 20
+	// Nor does a call return more than growth times the messages of the last, or
+	// fewMessages: the target would run dry while a denser stretch is decoded.
+	growth      = 3
+	fewMessages = 150_000
 	// maxReread is the most old WAL that a call may pass over. A long transaction
 	// holds the restart LSN back, and then the walsender, which reads once, wins.
 	maxReread = 1 << 30
@@ -97,13 +102,14 @@ func (s *Stream) callUntilNear(ctx context.Context, ahead *lookahead, size ident
 	if err == nil {
 		err = slot.Covers(s.cfg.From)
 	}
-	for end, advanced := slot.WALEnd, time.Now(); err == nil && ctx.Err() == nil; size = min(3*size, maxCall) {
+	var messages int64
+	for end, advanced := slot.WALEnd, time.Now(); err == nil && ctx.Err() == nil; size = min(growth*size, maxCall) {
 		// A small remainder is not worth reading all the rest again for.
 		upTo := slot.Confirmed + size
 		if upTo+size/2 >= slot.WALEnd {
 			upTo = slot.WALEnd
 		}
-		if slot, err = s.call(ctx, ahead, scratch, upTo, size); err != nil {
+		if slot, messages, err = s.call(ctx, ahead, scratch, upTo, size, max(growth*messages, fewMessages)); err != nil {
 			return err
 		}
 		if s.large || !slot.worthACall(minBacklog) && (slot.Confirmed >= end || !slot.worthACall(1)) {
@@ -119,12 +125,13 @@ func (s *Stream) callUntilNear(ctx context.Context, ahead *lookahead, size ident
 	return err
 }
 
-// call decodes the scratch slot up to an LSN, and returns its state after that.
+// call decodes the scratch slot up to an LSN, or about most messages. It returns
+// the slot's state after that, and the number of messages.
 //
 // It asks for large transactions to be streamed, only to learn that one is next:
 // a call would spool it whole, and pass over it again and again before that.
-func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, upTo, size identity.LSN) (SlotState, error) {
-	args := []string{pg.Literal(scratch), pg.Literal(upTo.String()), "NULL"}
+func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, upTo, size identity.LSN, most int64) (SlotState, int64, error) {
+	args := []string{pg.Literal(scratch), pg.Literal(upTo.String()), strconv.FormatInt(most, 10)}
 	for _, o := range s.options(pg.Major(s.conn) >= 14) {
 		args = append(args, pg.Literal(o[0]), pg.Literal(o[1]))
 	}
@@ -139,15 +146,15 @@ func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, upT
 		"SET LOCAL logical_decoding_work_mem = %d; COPY (SELECT data FROM pg_logical_slot_get_binary_changes(%s)) TO STDOUT (FORMAT binary)",
 		min(max(size, firstCall)/2, maxLarge)>>10, strings.Join(args, ", ")))
 	if err != nil {
-		return SlotState{}, err
+		return SlotState{}, 0, err
 	}
 	if s.large {
-		return SlotState{}, ahead.send(ctx, nil)
+		return SlotState{}, 0, ahead.send(ctx, nil)
 	}
 	slot, err := ReadSlot(steady, s.conn, scratch)
 	if err != nil {
-		return slot, err
+		return slot, 0, err
 	}
 	s.cfg.Log.Debug().Stringer("lsn", slot.Confirmed).Int64("messages", tag.RowsAffected()).Dur("took", time.Since(began)).Msg("read a part of the backlog")
-	return slot, ahead.reach(ctx, slot)
+	return slot, tag.RowsAffected(), ahead.reach(ctx, slot)
 }

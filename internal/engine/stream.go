@@ -65,12 +65,13 @@ func (s *session) startApplier(ctx context.Context) (err error) {
 	s.applier = applier
 	s.stopAssist = s.assist(s.applier)
 	s.watched.writer.Store(&writer{applier: s.applier, pid: s.writer.PgConn().PID()})
-	if s.spares.link.held() && applier.Ready() { // the source can be decoding meanwhile
+	// The source can be decoding meanwhile. A command with a goal marks the WAL
+	// first, so that a backlog's last call reaches the mark.
+	if s.need.forGood && s.spares.link.held() && applier.Ready() {
 		if err := s.startReader(ctx); err != nil {
 			return err
 		}
 	}
-	s.discardSpares(ctx)
 	return applier.Edit(ctx, func(f *schema.Follower, _ schema.State) (schema.Effect, error) {
 		return schema.Effect{}, f.Mute(ctx, s.writer)
 	})
