@@ -6,11 +6,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/pgtest/compare"
 )
 
@@ -105,15 +103,25 @@ func (l *lab) commands(ctx context.Context) ([]sample, error) {
 	return append(samples, pause), compare.Rows(ctx, l.source.url(), ours.db.url())
 }
 
-// cutover returns the pause that cutover reports, with sync running and a client writing until it is fenced out.
+// cutover returns the pause that cutover reports, with sync running and pgbench
+// writing 2,000 transactions a second until it is fenced out.
 func (l *lab) cutover(ctx context.Context, ours ratchet) (sample, error) {
 	var pause sample
+	if err := l.tool(ctx, "pgbench", l.source, "--initialize", "--scale=10"); err != nil {
+		return pause, err
+	}
+	if err := ours.join(ctx); err != nil {
+		return pause, err
+	}
 	_, err := ours.stream(ctx, func(ctx context.Context) error {
 		writing, stop := context.WithCancel(ctx)
 		fenced := make(chan error)
-		go func() { fenced <- l.markUntilFailure(writing) }()
+		go func() {
+			fenced <- l.tool(writing, "pgbench", l.source, "--no-vacuum", "--protocol=prepared", "--time=600",
+				fmt.Sprint("--rate=", commitsPerSecond), fmt.Sprint("--client=", writers))
+		}()
 		defer func() { stop(); <-fenced }()
-		if err := ours.db.awaitMark(ctx, 100); err != nil {
+		if err := ours.db.await(ctx, "SELECT count(*) > $1 FROM pgbench_history", 3*commitsPerSecond); err != nil {
 			return err
 		}
 		s, stdout, err := ours.run(ctx, "cutover", "--yes", "--json")
@@ -128,14 +136,4 @@ func (l *lab) cutover(ctx context.Context, ours ratchet) (sample, error) {
 		return err
 	})
 	return pause, err
-}
-
-func (l *lab) markUntilFailure(ctx context.Context) error {
-	return l.source.with(ctx, func(conn *pgx.Conn) error {
-		for id := 1; ; id++ {
-			if err := errors.Join(pg.Exec(ctx, conn, "INSERT INTO marks VALUES ($1)", id), pg.Sleep(ctx, time.Millisecond)); err != nil {
-				return err
-			}
-		}
-	})
 }
