@@ -59,7 +59,10 @@ ELSE
   SELECT array_agg(classid), array_agg(objid) INTO classes, oids
   FROM pg_event_trigger_ddl_commands()
   WHERE NOT in_extension AND {{template "ordinary_schema" "coalesce(schema_name, '')"}}
-    AND classid IN ({{range $i, $q := .Queries}}{{if $i}}, {{end}}'{{$q.Class}}'::regclass{{end}});
+    AND classid IN ({{range $i, $q := .Queries}}{{if $i}}, {{end}}'{{$q.Class}}'::regclass{{end}})
+    -- A fence puts a trigger on every table.
+    AND NOT (classid = 'pg_trigger'::regclass AND EXISTS (
+      SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid WHERE t.oid = objid AND pronamespace = 'pgratchet'::regnamespace));
 END IF;
 {{end}}
 
@@ -73,9 +76,7 @@ family (relid) AS (
     WHEN 'pg_rewrite'::regclass THEN (SELECT ev_class FROM pg_rewrite WHERE oid = objid)
     WHEN 'pg_policy'::regclass THEN (SELECT polrelid FROM pg_policy WHERE oid = objid)
     WHEN 'pg_statistic_ext'::regclass THEN (SELECT stxrelid FROM pg_statistic_ext WHERE oid = objid)
-    WHEN 'pg_trigger'::regclass THEN (
-      SELECT tgrelid FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
-      WHERE t.oid = objid AND pronamespace <> 'pgratchet'::regnamespace) END
+    WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = objid) END
   FROM subject
   UNION
   -- A partition that was just detached shows only by its changed row.
