@@ -1,7 +1,7 @@
 # scripts/need installs what a target lacks, and links some tools into bin/.
 export PATH := $(CURDIR)/bin:$(PATH):/usr/sbin
 
-GOTEST := go test -count=1 -timeout=60m -parallel=4
+GOTEST := go test -count=1 -timeout=25m -parallel=4
 
 # The source:target versions that test-matrix runs the cases on.
 MATRIX ?= 13:13 13:18 14:17 15:15 16:18 17:14 18:13

@@ -20,7 +20,7 @@ const largeSQL = `
 // killDuringCopy returns how many rows of large the target kept.
 func (m migration) killDuringCopy(command string, rows int) int64 {
 	m.t.Helper()
-	p := m.start(command, "--rate-limit", "8MB")
+	p := m.start(command, "--rate-limit", "6MB")
 	m.Target.Await(m.t, "SELECT count(*) >= $1 FROM large", rows)
 	p.Kill(m.t)
 	kept := pgtest.Value[int64](m.t, m.Target, "SELECT count(*) FROM large")
@@ -35,9 +35,10 @@ func TestCopyResumesInsideATable(t *testing.T) {
 			UPDATE large SET id = -id WHERE id = %[1]d * 104729::int8 %% 60000 AND %[1]d %% 5 = 0;
 			WITH gone AS (DELETE FROM large WHERE id = %[1]d * 31 %% 60000 AND %[1]d %% 5 = 1 RETURNING code)
 			INSERT INTO large SELECT 100000 + %[1]d, code, 'heir' FROM gone`)
-		kept := m.killDuringCopy("sync", 36000)
+		// Four workers finish their parts together, a third of the table at a time.
+		kept := m.killDuringCopy("sync", 15000)
 		writes.awaitMore(t)
-		kept = max(kept, m.killDuringCopy("sync", 44000))
+		kept = max(kept, m.killDuringCopy("sync", 30000))
 		writes.awaitMore(t)
 		result := m.sync()
 		writes.stop()

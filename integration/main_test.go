@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/pgratchet/pgratchet/internal/cluster"
 	"github.com/pgratchet/pgratchet/internal/pgtest"
 )
 
@@ -24,6 +25,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, tunedSyncMain(knobs, os.Args[1], os.Args[2]))
 		os.Exit(1)
 	}
+	cluster.ForgetUserSettings()
 	code := m.Run()
 	// Many tests call the library, which must leave no goroutine behind. Docker's client keeps idle connections.
 	if err := errors.Join(shared.Close(), binary.Close(),

@@ -35,6 +35,7 @@ func main() {
 }
 
 func run() error {
+	cluster.ForgetUserSettings()
 	var opts options
 	flag.StringVar(&opts.binary, "binary", "bin/pgratchet", "the program to time")
 	flag.Float64Var(&opts.scale, "scale", 1, "a factor on the size of every table and backlog")

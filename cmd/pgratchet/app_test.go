@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/pgratchet/pgratchet"
+	"github.com/pgratchet/pgratchet/internal/cluster"
 )
 
 const (
@@ -20,6 +21,11 @@ const (
 	// No test here gets as far as connecting.
 	url = "postgres://app:" + secret + "@/shop?host=/nonexistent"
 )
+
+func TestMain(m *testing.M) {
+	cluster.ForgetUserSettings()
+	m.Run()
+}
 
 func runApp(t *testing.T, stdin string, args ...string) (status int, stdout, stderr string) {
 	t.Helper()

@@ -91,3 +91,14 @@ func MajorOf(ctx context.Context, program string) int {
 	major, _ := strconv.Atoi(string(match[1]))
 	return major
 }
+
+// ForgetUserSettings removes pgratchet's flags and libpq's settings from the
+// environment, so that work meant for throwaway clusters cannot reach the user's own.
+func ForgetUserSettings() {
+	for _, variable := range os.Environ() {
+		name, _, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "PG") && name != "PGRATCHET_PG_DIR" && !strings.HasPrefix(name, "PGRATCHET_TEST_") {
+			_ = os.Unsetenv(name) // it fails only for a name that is not valid
+		}
+	}
+}

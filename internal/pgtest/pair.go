@@ -99,6 +99,7 @@ func (s *Shared) Cluster(t testing.TB, name string, opts Options) *Cluster {
 
 // Main is the body of a TestMain: it runs the tests, and then removes the clusters.
 func (s *Shared) Main(m *testing.M) {
+	cluster.ForgetUserSettings()
 	m.Run()
 	if err := s.Close(); err != nil {
 		log.Fatal(err)

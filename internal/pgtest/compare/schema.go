@@ -27,7 +27,6 @@ var (
 func Dump(ctx context.Context, pgDump, url string) (Schema, error) {
 	cmd := exec.CommandContext(ctx, pgDump, "--schema-only", "--encoding=UTF8", "--exclude-schema=pgratchet",
 		"--no-publications", "--no-subscriptions", "--dbname", url)
-	cmd.Env = append(cmd.Environ(), "PGOPTIONS=-c quote_all_identifiers=off")
 	cmd.Env = append(os.Environ(), "PGOPTIONS=-c standard_conforming_strings=on -c quote_all_identifiers=off -c bytea_output=hex -c TimeZone=UTC")
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
