@@ -69,10 +69,17 @@ func (t *table) matchKey(alias string, value func(int) string) string {
 	})
 }
 
-// joinByKey goes through the row's address so that only one plan exists: a
-// probe of the key's index for each row of s. A plain join would scan the table
-// for each statement whenever its statistics say that it is empty.
+// joinByKey is written so that only one plan exists: a probe of the key's index
+// for each row of s. A plain join would scan the table for each statement
+// whenever its statistics say that it is empty.
+//
+// ANY is the faster way: it can neither be hashed nor merged, and gives no reason
+// to read a whole index. On a later column of an index it may go unused, so other
+// keys go through the row's address.
 func (t *table) joinByKey() string {
+	if c := t.lookup[0]; len(t.lookup) == 1 && slices.Contains(probeTypes, c.TypeOID) {
+		return fmt.Sprintf("t.%s::%s %s ANY (ARRAY[%s::%[2]s]%[5]s)", c.ident, c.Type, c.operator, field(0), c.collation)
+	}
 	return fmt.Sprintf("t.ctid = (SELECT x.ctid FROM ONLY %s x WHERE %s)", t.ident, t.matchKey("x", field))
 }
 
@@ -163,14 +170,14 @@ func (t *table) newShape(mask []byte) *shape {
 	for i, c := range s.changed {
 		if value := field(len(t.lookup) + i); c.AlwaysIdentity {
 			// If it did change the count falls short, and the plain path takes over.
-			where += fmt.Sprintf(" AND t.%s OPERATOR(pg_catalog.=) %s", c.ident, value)
+			where += fmt.Sprintf(" AND (t.%s OPERATOR(pg_catalog.=) %s) IS TRUE", c.ident, value)
 		} else {
 			assignments = append(assignments, c.ident+" = "+value)
 		}
 	}
 	sql := fmt.Sprintf("UPDATE ONLY %s t SET %s FROM %s WHERE %s", t.ident, strings.Join(assignments, ", "), unnest(s.params), where)
 	if assignments == nil {
-		sql = fmt.Sprintf("SELECT FROM ONLY %s t, %s WHERE %s", t.ident, unnest(s.params), where)
+		sql = fmt.Sprintf("SELECT t.ctid FROM ONLY %s t, %s WHERE %s", t.ident, unnest(s.params), where)
 	}
 	s.set = overArrays(sql, s.params)
 	return s
