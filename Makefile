@@ -5,8 +5,10 @@ GOTEST := go test -count=1 -timeout=25m -parallel=4
 
 # The source:target versions that test-matrix runs the cases on.
 MATRIX ?= 13:13 13:18 14:17 15:15 16:18 17:14 18:13
+# A pattern for the modes that each case runs in there, and in containers.
+MODES ?= .
 # The tests that test-containers runs. Use CONTAINER_TESTS=. for all.
-CONTAINER_TESTS ?= ^TestCases$$/^core$$
+CONTAINER_TESTS ?= ^TestCases$$/^core$$/./$(MODES)
 FAULTS ?= 1000
 
 .PHONY: build demo test test-matrix test-containers chaos bench lint dist clean
@@ -26,7 +28,7 @@ test-matrix:
 	@scripts/need $(sort $(subst :, ,$(MATRIX)))
 	@set -e; for pair in $(MATRIX); do \
 		echo "PostgreSQL $${pair%:*} to $${pair#*:}"; \
-		PGRATCHET_TEST_SOURCE=$${pair%:*} PGRATCHET_TEST_TARGET=$${pair#*:} $(GOTEST) -run '^TestCases$$' ./integration; \
+		PGRATCHET_TEST_SOURCE=$${pair%:*} PGRATCHET_TEST_TARGET=$${pair#*:} $(GOTEST) -run '^TestCases$$/././$(MODES)' ./integration; \
 	done
 
 # Needs a Docker engine; see scripts/private-docker for a machine with none.

@@ -80,9 +80,9 @@ func (s *session) tendLook(ctx context.Context) (err error) {
 	case !s.applier.Ready():
 		return nil
 	case l.live != nil && s.applier.Position().LSN >= l.mark:
-		err = s.finishLook(ctx)
+		err = s.finishLook(ctx, s.meanwhile)
 	case l.live == nil && time.Since(l.ended) >= max(lookEvery, lookRest*l.took):
-		l.took, err = 0, s.beginLook(ctx)
+		l.took, err = 0, s.beginLook(ctx, s.meanwhile)
 	default:
 		return nil
 	}
@@ -90,16 +90,43 @@ func (s *session) tendLook(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *session) beginLook(ctx context.Context) (err error) {
-	l := &s.look
-	first := l.first
-	l.live, l.first = nil, nil
-	if l.fingerprint, err = s.fingerprint(ctx); err != nil || l.fingerprint == s.stream.Settings.Looked {
-		return err
+// A reading of catalogs is slow enough to show as lag. A way to run one is
+// atOnce, or meanwhile where the stream has no point to stop at.
+type readingWay func(context.Context, func(context.Context) error) error
+
+func atOnce(ctx context.Context, read func(context.Context) error) error { return read(ctx) }
+
+// meanwhile keeps the stream going while read runs, which must not touch the applier.
+func (s *session) meanwhile(ctx context.Context, read func(context.Context) error) error {
+	readCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() { done <- read(readCtx) }()
+	for len(done) == 0 {
+		if err := s.step(ctx, identity.EndOfTime); err != nil {
+			cancel()
+			<-done
+			return err
+		}
 	}
-	if first != nil && first.fingerprint == l.fingerprint {
-		l.live = first.catalog
-	} else if l.live, err = s.describeSource(ctx, ""); err != nil {
+	return <-done
+}
+
+func (s *session) beginLook(ctx context.Context, run readingWay) error {
+	l := &s.look
+	first, looked := l.first, s.stream.Settings.Looked
+	l.live, l.first = nil, nil
+	err := run(ctx, func(ctx context.Context) (err error) {
+		switch l.fingerprint, err = s.fingerprint(ctx); {
+		case err != nil || l.fingerprint == looked:
+		case first != nil && first.fingerprint == l.fingerprint:
+			l.live = first.catalog
+		default:
+			l.live, err = s.describeSource(ctx, "")
+		}
+		return err
+	})
+	if err != nil || l.live == nil {
 		return err
 	}
 	l.mark, err = s.mark(ctx)
@@ -108,7 +135,7 @@ func (s *session) beginLook(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *session) finishLook(ctx context.Context) error {
+func (s *session) finishLook(ctx context.Context, run readingWay) error {
 	live := s.look.live
 	s.look.live = nil
 	fingerprint, err := s.fingerprint(ctx)
@@ -150,9 +177,18 @@ func (s *session) finishLook(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	drift, err := s.compareSchemas(ctx, live, "")
-	if err != nil {
+	var drift []catalog.Difference
+	var compareErr error
+	edits := s.applier.Edits()
+	err = run(ctx, func(ctx context.Context) error {
+		drift, compareErr = s.compareSchemas(ctx, live, "")
+		return nil
+	})
+	if err != nil || edits != s.applier.Edits() { // the target's schema moved on while it was read
 		return err
+	}
+	if compareErr != nil {
+		return compareErr
 	}
 	if !slices.Equal(drift, s.stream.Settings.Drift) && len(drift) > 0 {
 		s.log.Warn().Int("differences", len(drift)).Str("first", drift[0].Object+" "+drift[0].Detail).Msg("the schemas differ; status lists how")

@@ -170,7 +170,7 @@ func (s *session) drain(ctx context.Context) error { return s.drainWith(ctx, s.t
 
 // drainWith is drain, with tend to see to the tables that are not ready.
 func (s *session) drainWith(ctx context.Context, tend func(context.Context) error) error {
-	if err := s.beginLook(ctx); err != nil {
+	if err := s.beginLook(ctx, atOnce); err != nil {
 		return err
 	}
 	goal, err := s.mark(ctx)
@@ -185,7 +185,7 @@ func (s *session) drainWith(ctx context.Context, tend func(context.Context) erro
 			err = s.step(ctx, goal)
 		case !s.applier.Ready():
 		case s.look.live != nil:
-			err = s.finishLook(ctx)
+			err = s.finishLook(ctx, atOnce)
 		default:
 			return s.applier.Settle(ctx)
 		}
