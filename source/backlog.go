@@ -76,7 +76,7 @@ func (s *Stream) readBacklog(ctx context.Context, slot SlotState) (identity.LSN,
 		return 0, fmt.Errorf("%w: %s", ErrNeedsWalsender, err.Error())
 	case err != nil && (ctx.Err() == nil || s.conn.IsClosed()):
 		return 0, err
-	case s.large || s.sizes.bulky():
+	case s.large:
 		return start, nil
 	}
 	// The walsender starts by reading the same WAL once more. That can wait until
@@ -88,14 +88,6 @@ func (s *Stream) readBacklog(ctx context.Context, slot SlotState) (identity.LSN,
 	}
 	return start, nil
 }
-
-// sizes sums up a run of messages.
-type sizes struct{ messages, bytes int }
-
-func (z *sizes) add(message []byte) { z.messages, z.bytes = z.messages+1, z.bytes+len(message) }
-
-// bulky reports whether spooling such messages costs more than the walsender's system calls for them.
-func (z *sizes) bulky() bool { return z.bytes > max(z.messages<<11, 1<<20) }
 
 func (s SlotState) worthACall(least int64) bool {
 	return s.WALEnd.Since(s.Confirmed) >= least && s.Confirmed.Since(s.Restart) <= maxReread
@@ -120,7 +112,7 @@ func (s *Stream) callUntilNear(ctx context.Context, ahead *lookahead, size ident
 		if slot, messages, err = s.call(ctx, ahead, scratch, upTo, size, max(growth*messages, fewMessages)); err != nil {
 			return err
 		}
-		if s.large || s.sizes.bulky() || !slot.worthACall(minBacklog) && (slot.Confirmed >= end || !slot.worthACall(1)) {
+		if s.large || !slot.worthACall(minBacklog) && (slot.Confirmed >= end || !slot.worthACall(1)) {
 			break
 		}
 		if time.Since(advanced) > advanceEvery {
@@ -144,12 +136,10 @@ func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, upT
 		args = append(args, pg.Literal(o[0]), pg.Literal(o[1]))
 	}
 	steady, began := context.WithoutCancel(ctx), time.Now()
-	s.sizes = sizes{}
 	rows := rowWriter(func(message []byte) error {
 		if s.large = s.large || bytes.HasPrefix(message, []byte{'S'}); s.large {
 			return nil
 		}
-		s.sizes.add(message)
 		return ahead.add(ctx, message)
 	})
 	tag, err := s.conn.CopyTo(steady, rows, fmt.Sprintf(

@@ -80,8 +80,6 @@ type Stream struct {
 	// run counts the walsender's messages since the last commit.
 	run    int
 	behind behind
-	// sizes covers the backlog's last call, or the walsender's messages since behind.
-	sizes sizes
 	// large is whether the backlog route ended at a large transaction, and
 	// backlogEnd where the WAL ended then.
 	large      bool

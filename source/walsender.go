@@ -120,7 +120,6 @@ func (s *Stream) receiveData(ctx context.Context, data []byte) error {
 		s.decoder.next = 0 // no guess is made, or goes on, past the backlog
 	}
 	before := s.gate.last.End
-	s.sizes.add(xlog.WALData)
 	if err := s.receive(ctx, xlog.WALData); err != nil {
 		return err
 	}
@@ -135,8 +134,8 @@ func (s *Stream) receiveData(ctx context.Context, data []byte) error {
 		pace = latePace
 	}
 	s.socket.pace.Store(int64(pace))
-	if s.run >= longRun || late < behindBy || s.sizes.bulky() || s.behind.since.IsZero() {
-		s.behind, s.sizes = behind{since: s.sent, from: s.gate.last.End}, sizes{}
+	if s.run >= longRun || late < behindBy || s.behind.since.IsZero() {
+		s.behind = behind{since: s.sent, from: s.gate.last.End}
 	}
 	s.run = 0
 	return s.checkBehind(ctx)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -30,6 +31,11 @@ type sample struct {
 func (l *lab) clock(fn func() (*os.ProcessState, error)) (sample, error) {
 	source, target, err := l.cpu()
 	if err != nil {
+		return sample{}, err
+	}
+	// A child's peak RSS starts at its parent's, which the proxies' buffers inflate.
+	debug.FreeOSMemory()
+	if err := os.WriteFile("/proc/self/clear_refs", []byte("5"), 0); err != nil {
 		return sample{}, err
 	}
 	began := time.Now()
