@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -236,8 +237,8 @@ func (s *session) run(ctx context.Context, work func(context.Context, *session) 
 	s.current.Store(s)
 
 	err := work(workCtx, s)
-	if err != nil && workCtx.Err() != nil {
-		err = context.Cause(workCtx)
+	if err != nil { // workCtx learns only a moment later that firm has ended
+		err = cmp.Or(context.Cause(workCtx), context.Cause(s.firm), err)
 	}
 	if errors.Is(err, position.ErrMoved) {
 		err = retry.Transient(err)
