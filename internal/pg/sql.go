@@ -3,6 +3,7 @@ package pg
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -120,8 +121,19 @@ func Attempt(ctx context.Context, conn *pgx.Conn, fn func() error) error {
 	return failure
 }
 
+// ErrSnapshotGone reports that the session which exported a snapshot has ended.
+var ErrSnapshotGone = errors.New("the snapshot is gone")
+
 // InSnapshot runs fn in a read-only transaction that sees an exported snapshot.
 func InSnapshot(ctx context.Context, conn *pgx.Conn, snapshot string, fn func() error) error {
 	begin := "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT " + Literal(snapshot)
-	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: begin}, func(pgx.Tx) error { return fn() })
+	began := false
+	err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: begin}, func(pgx.Tx) error {
+		began = true
+		return fn()
+	})
+	if !began && State(err) != "" { // the SQLSTATE varies with the version and the moment
+		return fmt.Errorf("%w: %w", ErrSnapshotGone, err)
+	}
+	return err
 }

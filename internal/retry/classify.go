@@ -31,7 +31,7 @@ func Passing(err error) bool {
 	switch {
 	case has[*fault.Refusal](err), has[*fault.UsageError](err):
 		return false
-	case has[transientError](err):
+	case has[transientError](err), errors.Is(err, pg.ErrSnapshotGone):
 		return true
 	case has[*pgconn.PgError](err):
 		return passingState(pg.State(err))
