@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgerrcode"
@@ -34,7 +35,8 @@ func Passing(err error) bool {
 	case has[transientError](err), errors.Is(err, pg.ErrSnapshotGone):
 		return true
 	case has[*pgconn.PgError](err):
-		return passingState(pg.State(err))
+		e, _ := errors.AsType[*pgconn.PgError](err)
+		return passingState(e.Code) || e.Code == pgerrcode.InternalError && droppedMeanwhile.MatchString(e.Message)
 	}
 	// net.Error alone says too little: an error from the file system is one too.
 	timeout, ok := errors.AsType[net.Error](err)
@@ -43,6 +45,10 @@ func Passing(err error) bool {
 		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, net.ErrClosed) || errors.Is(err, pgconn.ErrConnClosed)
 }
+
+// droppedMeanwhile matches what a reader of the catalogs meets when DDL drops an
+// object under it. These messages have no SQLSTATE of their own, and are never translated.
+var droppedMeanwhile = regexp.MustCompile(`^(cache lookup failed for|could not open relation with OID|could not find tuple for) `)
 
 func passingState(state string) bool {
 	switch state {
