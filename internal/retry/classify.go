@@ -36,7 +36,8 @@ func Passing(err error) bool {
 		return true
 	case has[*pgconn.PgError](err):
 		e, _ := errors.AsType[*pgconn.PgError](err)
-		return passingState(e.Code) || e.Code == pgerrcode.InternalError && droppedMeanwhile.MatchString(e.Message)
+		// A checkpoint can remove the WAL of a slot that is just being made. If it was the stream's, the next proof says so.
+		return passingState(e.Code) || e.Routine == "CheckXLogRemoved" || e.Code == pgerrcode.InternalError && droppedMeanwhile.MatchString(e.Message)
 	}
 	// net.Error alone says too little: an error from the file system is one too.
 	timeout, ok := errors.AsType[net.Error](err)
