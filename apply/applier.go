@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sort"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -22,6 +23,10 @@ type Config struct {
 	Stream *position.Stream
 	// Plain turns the set-based path off.
 	Plain bool
+	// Borrow, if set, lends a second connection, prepared like the Applier's own, so that the halves of a batch can overlap.
+	Borrow func(context.Context, func(context.Context, *pgx.Conn) error) error
+	// AlwaysOverlap halves every batch that can be halved, whether or not that pays.
+	AlwaysOverlap bool
 	// ChunkBytes is how much of an unfinished transaction is gathered before it is written.
 	ChunkBytes int
 	// SkipLSN is the commit LSN of one transaction to leave out, or 0.
@@ -43,9 +48,9 @@ type Config struct {
 type Applier struct {
 	cfg  Config
 	conn *pgx.Conn
-	pipe *pipeline
-	// binary is whether values arrive in binary form.
-	binary bool
+	// writer is on conn, and second on a borrowed connection while a batch overlaps.
+	writer
+	second writer
 
 	// pos is durable. It was stored at storedAt, on our clock.
 	pos      position.Position
@@ -63,6 +68,8 @@ type Applier struct {
 	// commits counts batches, and stepwiseUntil is the count up to which a table is written stepwise.
 	commits       int
 	stepwiseUntil map[uint32]int
+	// wholeUntil is the count up to which no batch is halved.
+	wholeUntil int
 
 	// open is whether a target transaction is open, and edited whether it has
 	// changed anything that the fields below remember.
@@ -77,25 +84,31 @@ type Applier struct {
 	spooling map[uint32]bool
 	// unsettled is whether schema work may be waiting for copies to finish.
 	unsettled bool
-
-	scratch  scratch
-	readings chan Reading
 }
 
 // The session's plans must not depend on statistics: a table that was empty
 // when a statement was planned would be scanned for ever.
-const sessionSQL = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET plan_cache_mode = force_generic_plan; SET work_mem = '32MB'"
+var (
+	planSettings = []string{"enable_seqscan = off", "enable_bitmapscan = off", "plan_cache_mode = force_generic_plan", "work_mem = '32MB'"}
+	sessionSQL   = "SET " + strings.Join(planSettings, "; SET ")
+)
 
 // New returns an Applier that goes on from pos, which the caller has claimed.
 // The caller must mute the tables' triggers and rules, in an Edit, before the first Step.
 func New(ctx context.Context, conn *pgx.Conn, pos position.Position, cfg Config) (*Applier, error) {
-	a := &Applier{cfg: cfg, conn: conn, pipe: newPipeline(conn.PgConn()), pos: pos, spooling: map[uint32]bool{}, unsettled: true,
-		maxTables: firstMaxTables, stepwiseUntil: map[uint32]int{}, readings: make(chan Reading, 64)}
+	a := &Applier{cfg: cfg, conn: conn, pos: pos, spooling: map[uint32]bool{}, unsettled: true, maxTables: firstMaxTables, stepwiseUntil: map[uint32]int{}}
+	readings := make(chan Reading, 64)
+	for _, w := range a.writers() {
+		w.cold, w.readings = cfg.Cold, readings
+	}
+	a.pipe.attach(conn.PgConn())
 	if err := pg.Exec(ctx, conn, "DEALLOCATE ALL;"+sessionSQL); err != nil {
 		return nil, err
 	}
 	return a, a.load(ctx)
 }
+
+func (a *Applier) writers() [2]*writer { return [...]*writer{&a.writer, &a.second} }
 
 // Position returns the durable position.
 func (a *Applier) Position() position.Position { return a.pos }
@@ -105,22 +118,26 @@ func (a *Applier) Binary() bool { return a.binary }
 
 // SetBinary says in which form the next stream sends its values.
 func (a *Applier) SetBinary(binary bool) {
-	a.binary = binary
+	a.binary, a.second.binary = binary, binary
 	clear(a.tables)
 }
 
 // Await asks for the position to be stored on reaching lsn, however small the step.
 func (a *Applier) Await(lsn identity.LSN) { a.awaited = lsn }
 
-// Streaming reports whether a batch too large for one write is under way. Any goroutine may call it.
-func (a *Applier) Streaming() bool { return a.pipe.streaming.Load() }
+// Streaming reports whether the target is taking a batch too large for one write. Any goroutine may call it.
+func (a *Applier) Streaming() bool {
+	return a.pipe.streaming.Load() && a.pipe.waited() < time.Second
+}
 
-// Waiting returns how long the applier has been waiting on the target's socket. Any goroutine may call it.
-func (a *Applier) Waiting() time.Duration {
-	if since := a.pipe.waiting.Load(); since != 0 {
-		return time.Since(time.Unix(0, since))
+// Waits yields each of the target's backends on whose socket the applier is
+// waiting, by process ID, and for how long. Any goroutine may call it.
+func (a *Applier) Waits(yield func(uint32, time.Duration) bool) {
+	for _, w := range a.writers() {
+		if waited := w.pipe.waited(); waited > 0 && !yield(w.pipe.pid.Load(), waited) {
+			return
+		}
 	}
-	return 0
 }
 
 // Discard drops the events not yet applied, for a new stream to send again.
@@ -211,6 +228,13 @@ func (a *Applier) consume(n int) {
 func (a *Applier) applyWhole(ctx context.Context, n int) error {
 	batch := a.pending[:n]
 	if slices.ContainsFunc(batch, func(e source.Event) bool { return e.Kind == source.Commit }) {
+		if h, err := a.halve(ctx, batch); err != nil {
+			return err
+		} else if h != nil {
+			n, err = a.commitHalves(ctx, h)
+			a.consume(n)
+			return err
+		}
 		err := a.commitBatch(ctx, batch)
 		if pg.State(err) == pgerrcode.OutOfMemory && a.maxTables > 1 { // the lock table is full
 			a.maxTables /= 2

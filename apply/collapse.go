@@ -54,8 +54,7 @@ func (c *collapser) collapse(changes []*source.Event, identity []*column) []row 
 	for tracked > 0 && changes[tracked-1].Kind == source.Insert {
 		tracked--
 	}
-	c.rows, c.live = slices.Grow(c.rows[:0], len(changes)), make(map[string]int32, tracked/4)
-	c.keys.Reset()
+	c.rows, c.live = slices.Grow(c.rows[:0], len(changes)), make(map[string]int32, tracked)
 	for n, e := range changes {
 		if e.Kind == source.Insert {
 			if c.rows = append(c.rows, row{new: e.New}); n < tracked {
@@ -115,6 +114,14 @@ func (c *collapser) push(key string, i int) {
 // lengths and forms. So keys in binary form sort as their index does.
 func (c *collapser) key(t source.Tuple, identity []*column) string {
 	c.values = t.Values(c.values)
+	size := 0
+	for _, column := range identity {
+		size += 6 + len(c.values[column.field].Data)
+	}
+	if size > c.keys.Cap()-c.keys.Len() { // growing would copy the keys that are there
+		c.keys.Reset()
+		c.keys.Grow(max(size, 64<<10))
+	}
 	start := c.keys.Len()
 	for _, column := range identity {
 		v := c.values[column.field]

@@ -26,13 +26,10 @@ func (a *Applier) commitBatch(ctx context.Context, batch []source.Event) error {
 		if err == nil {
 			return a.finish(ctx, next, countChanges(batch))
 		}
-		r, rejected := errors.AsType[*rejection](err)
-		if !rejected && !errors.As(err, new(*stop)) {
+		if !errors.As(err, new(*rejection)) && !errors.As(err, new(*stop)) {
 			return err
 		}
-		if again = rejected && r.table.secondUnique && !a.stepwise(r.table); again {
-			a.stepwiseUntil[r.table.relation.OID] = a.commits + stepwiseCommits
-		}
+		again = a.goStepwise(err)
 		if err := a.rollback(ctx); err != nil {
 			return err
 		}
@@ -131,15 +128,14 @@ func (a *Applier) writeChunk(ctx context.Context, events []source.Event, next *p
 func (a *Applier) begin() {
 	if !a.open {
 		a.open = true
-		a.pipe.command("BEGIN")
-		a.pipe.command(position.Durably)
+		a.writer.begin()
 	}
 }
 
 // move queues the step from the durable position to next.
 func (a *Applier) move(next position.Position) {
 	a.begin()
-	a.pipe.exec(statement{sql: position.MoveSQL}, false, position.MoveArgs(a.cfg.Stream.ID, a.pos, next), expectation{rows: 1, otherwise: position.ErrMoved})
+	a.writer.move(a.cfg.Stream.ID, a.pos, next)
 }
 
 // store commits a position that no change comes with.
@@ -154,15 +150,18 @@ func (a *Applier) store(ctx context.Context, next position.Position) error {
 // finish commits. All row counts have been checked by now: that is why COMMIT
 // has a round trip of its own.
 func (a *Applier) finish(ctx context.Context, next position.Position, changes int) error {
-	a.pipe.command("COMMIT")
-	if err := a.pipe.sync(ctx); err != nil {
+	if err := a.run(ctx, "COMMIT"); err != nil {
 		return err
 	}
+	a.committed(next, changes)
+	return nil
+}
+
+func (a *Applier) committed(next position.Position, changes int) {
 	a.open, a.edited, a.pos, a.storedAt = false, false, next, time.Now()
 	a.commits++
 	a.dropReadings()
 	a.cfg.OnCommit(next, changes)
-	return nil
 }
 
 func (a *Applier) rollback(ctx context.Context) error {
@@ -176,7 +175,7 @@ func (a *Applier) rollback(ctx context.Context) error {
 
 func (a *Applier) undo(ctx context.Context, sql string) error {
 	_ = a.pipe.sync(ctx) // whatever is queued is undone as well
-	if err := pg.Exec(ctx, a.conn, sql); err != nil || !a.edited {
+	if err := a.run(ctx, sql); err != nil || !a.edited {
 		return err
 	}
 	return a.load(ctx)

@@ -80,11 +80,3 @@ func (a *Applier) evaluate(ctx context.Context, t *table, changes []*source.Even
 	_, err := result.Close()
 	return passes, err
 }
-
-// formats returns the protocol's format codes for the stream's values.
-func (a *Applier) formats() []int16 {
-	if a.binary {
-		return []int16{1}
-	}
-	return nil
-}

@@ -40,8 +40,9 @@ type pipeline struct {
 	outcome chan outcome
 	// waiting is when the present wait on the socket began, or 0.
 	waiting atomic.Int64
-	// streaming mirrors whether outcome is set, for other goroutines.
+	// streaming mirrors whether outcome is set, and pid is conn's, for other goroutines.
 	streaming atomic.Bool
+	pid       atomic.Uint32
 }
 
 // A statement is SQL and the types of its parameters.
@@ -74,13 +75,24 @@ const (
 	maxPrepared = 2000
 )
 
-func newPipeline(conn *pgconn.PgConn) *pipeline {
-	return &pipeline{conn: conn, prepared: map[string]string{}}
+// attach puts an idle pipeline on a connection.
+func (p *pipeline) attach(conn *pgconn.PgConn) {
+	p.conn, p.prepared, p.writeErr = conn, map[string]string{}, nil
+	p.pid.Store(conn.PID())
+}
+
+// waited returns how long the present wait on the socket has lasted.
+func (p *pipeline) waited() time.Duration {
+	if since := p.waiting.Load(); since != 0 {
+		return time.Since(time.Unix(0, since))
+	}
+	return 0
 }
 
 // watch breaks the connection if ctx ends before the result is called.
 func (p *pipeline) watch(ctx context.Context) func() bool {
-	return context.AfterFunc(ctx, func() { _ = p.conn.Conn().Close() })
+	socket := p.conn.Conn()
+	return context.AfterFunc(ctx, func() { _ = socket.Close() })
 }
 
 func (p *pipeline) command(sql string) { p.exec(statement{sql: sql}, false, nil, anyRows) }

@@ -7,8 +7,8 @@ import (
 )
 
 // writePlain queues a table's changes in order, a statement each.
-func (a *Applier) writePlain(t *table, changes []*source.Event) {
-	sc := &a.scratch
+func (w *writer) writePlain(t *table, changes []*source.Event) {
+	sc := &w.scratch
 	for _, e := range changes {
 		var s statement
 		var find, set []*column
@@ -25,17 +25,17 @@ func (a *Applier) writePlain(t *table, changes []*source.Event) {
 			// The scan is the cost here, so the statement is not worth keeping.
 			where := t.matchImage(withValues(slices.Clone(t.probes), sc.before))
 			if s = t.deleteWhere(where); e.Kind == source.Update {
-				set = a.shapeOf(t, sc.before, sc.after).changed
+				set = w.shapeOf(t, sc.before, sc.after).changed
 				s = t.updateWhere(where, set)
 			}
 		case e.Kind == source.Delete:
 			s = t.deleteOne
 		default:
-			shape := a.shapeOf(t, sc.before, sc.after)
+			shape := w.shapeOf(t, sc.before, sc.after)
 			s, set = shape.one, shape.changed
 		}
 		sc.params = appendData(appendData(sc.params[:0], find, sc.before), set, sc.after)
-		a.pipe.exec(s, a.binary, sc.params, expectation{rows: 1, table: t, change: e})
+		w.pipe.exec(s, w.binary, sc.params, expectation{rows: 1, table: t, change: e})
 	}
 	clear(sc.params)
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -29,18 +28,14 @@ const readAheadFrom = 2000
 func (a *Applier) Readings() <-chan Reading { return a.readings }
 
 // offerReading passes on the keys of a statement, unless the readers are behind.
-func (a *Applier) offerReading(t *table, params [][]byte) {
-	// An array column's wrapper exists only in our own session.
-	if slices.ContainsFunc(t.lookup, func(c *column) bool { return c.ElementOID != c.TypeOID }) {
-		return
-	}
-	r := Reading{formats: a.formats(), statement: overArrays(fmt.Sprintf(
+func (w *writer) offerReading(t *table, params [][]byte) {
+	r := Reading{formats: w.formats(), statement: overArrays(fmt.Sprintf(
 		"SELECT pg_catalog.count((SELECT x.ctid FROM ONLY %s x WHERE %s)) FROM %s", t.ident, t.matchKey("x", field), unnest(t.lookup)), t.lookup)}
 	for _, keys := range params[:len(t.lookup)] {
 		r.keys = append(r.keys, bytes.Clone(keys))
 	}
 	select {
-	case a.readings <- r:
+	case w.readings <- r:
 	default:
 	}
 }

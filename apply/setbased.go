@@ -3,20 +3,10 @@ package apply
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"slices"
-	"strings"
 
 	"github.com/pgratchet/pgratchet/source"
 )
-
-// scratch is space that one batch leaves for the next.
-type scratch struct {
-	collapser     collapser
-	before, after []source.Value
-	params        [][]byte
-	bytes         []byte
-}
 
 const (
 	// statementBytes bounds a statement's parameters, so that the target starts
@@ -28,9 +18,9 @@ const (
 
 // writeSet queues a table's changes on the set-based path. It reports false,
 // and queues nothing, if they need the plain one.
-func (a *Applier) writeSet(t *table, changes []*source.Event) bool {
+func (w *writer) writeSet(t *table, changes []*source.Event) bool {
 	var deletes, updates, inserts []*row
-	rows := a.scratch.collapser.collapse(changes, t.identity)
+	rows := w.scratch.collapser.collapse(changes, t.identity)
 	for i := range rows {
 		switch r := &rows[i]; {
 		case r.old == nil && r.new == nil:
@@ -50,46 +40,22 @@ func (a *Applier) writeSet(t *table, changes []*source.Event) bool {
 		return false
 	}
 	sortByKey(deletes)
-	a.deleteSet(t, deletes)
+	w.deleteSet(t, deletes)
 	if t.secondUnique {
 		// In the source's order a value is given up before it is taken again.
 		slices.SortFunc(updates, func(x, y *row) int { return cmp.Compare(x.last, y.last) })
 	} else {
 		sortByKey(updates)
 	}
-	a.updateSet(t, updates)
+	w.updateSet(t, updates)
 	if t.lookup != nil { // random keys then visit each page of their index once
 		for _, r := range inserts {
-			r.key = a.scratch.collapser.key(r.new, t.lookup)
+			r.key = w.scratch.collapser.key(r.new, t.lookup)
 		}
 		sortByKey(inserts)
 	}
-	a.copyRows(t, inserts)
+	w.copyRows(t, inserts)
 	return true
-}
-
-// sortByKey puts rows in the order of their index, as far as bytes tell it.
-func sortByKey(rows []*row) {
-	// Most keys differ within eight bytes, which saves following two pointers for each comparison.
-	type entry struct {
-		prefix uint64
-		row    *row
-	}
-	entries := make([]entry, len(rows))
-	for i, r := range rows {
-		var prefix [8]byte
-		copy(prefix[:], r.key)
-		entries[i] = entry{binary.BigEndian.Uint64(prefix[:]), r}
-	}
-	slices.SortFunc(entries, func(x, y entry) int {
-		if x.prefix != y.prefix {
-			return cmp.Compare(x.prefix, y.prefix)
-		}
-		return strings.Compare(x.row.key, y.row.key)
-	})
-	for i, e := range entries {
-		rows[i] = e.row
-	}
 }
 
 // A sender gathers rows into the arrays of one statement, and runs it whenever they fill.
@@ -102,45 +68,45 @@ type sender struct {
 	readAhead bool
 }
 
-func (a *Applier) newSender(t *table, s statement, columns []*column, rows int) *sender {
-	out := &sender{statement: s, split: len(t.finder()), readAhead: t.lookup != nil && rows >= readAheadFrom && a.cfg.Cold != nil && a.cfg.Cold()}
-	out.reset(columns, a.binary)
+func (w *writer) newSender(t *table, s statement, columns []*column, rows int) *sender {
+	out := &sender{statement: s, split: len(t.finder()), readAhead: t.lookup != nil && rows >= readAheadFrom && w.cold != nil && w.cold()}
+	out.reset(columns, w.binary)
 	return out
 }
 
 // send adds the row in scratch. Without an index each statement is a scan, so there is only one.
-func (a *Applier) send(t *table, s *sender) {
-	if s.add(s.split, a.scratch.before, a.scratch.after); s.size >= statementBytes && t.lookup != nil {
-		a.flush(t, s)
+func (w *writer) send(t *table, s *sender) {
+	if s.add(s.split, w.scratch.before, w.scratch.after); s.size >= statementBytes && t.lookup != nil {
+		w.flush(t, s)
 	}
 }
 
-func (a *Applier) flush(t *table, s *sender) {
+func (w *writer) flush(t *table, s *sender) {
 	if s.rows == 0 {
 		return
 	}
 	params := s.finish()
 	if s.readAhead {
-		a.offerReading(t, params)
+		w.offerReading(t, params)
 	}
-	a.pipe.exec(s.statement, a.binary, params, expectation{rows: s.rows, table: t})
-	s.reset(s.columns, a.binary)
+	w.pipe.exec(s.statement, w.binary, params, expectation{rows: s.rows, table: t})
+	s.reset(s.columns, w.binary)
 }
 
-func (a *Applier) deleteSet(t *table, rows []*row) {
+func (w *writer) deleteSet(t *table, rows []*row) {
 	if len(rows) == 0 {
 		return
 	}
-	out, probes := a.newSender(t, t.deleteSet, t.finder(), len(rows)), slices.Clone(t.probes)
-	for _, r := range rows {
-		a.scratch.before = r.old.Values(a.scratch.before)
-		probes = withValues(probes, a.scratch.before)
-		a.send(t, out)
+	out, probes := w.newSender(t, t.deleteSet, t.finder(), len(rows)), slices.Clone(t.probes)
+	for r := range prefetched(rows) {
+		w.scratch.before = r.old.Values(w.scratch.before)
+		probes = withValues(probes, w.scratch.before)
+		w.send(t, out)
 	}
 	if t.lookup == nil {
 		out.statement = t.deleteByImage(probes)
 	}
-	a.flush(t, out)
+	w.flush(t, out)
 }
 
 // withValues removes from columns those that are NULL in values.
@@ -150,28 +116,28 @@ func withValues(columns []*column, values []source.Value) []*column {
 
 // updateSet runs one UPDATE for each set of changed columns. An unchanged
 // TOAST value is left out of the statement, and so stays where it is.
-func (a *Applier) updateSet(t *table, rows []*row) {
-	sc := &a.scratch
+func (w *writer) updateSet(t *table, rows []*row) {
+	sc := &w.scratch
 	var senders []*sender
 	byShape := map[*shape]*sender{}
-	for _, r := range rows {
+	for r := range prefetched(rows) {
 		sc.before, sc.after = r.old.Values(sc.before), r.values(sc.after)
-		shape := a.shapeOf(t, sc.before, sc.after)
+		shape := w.shapeOf(t, sc.before, sc.after)
 		out := byShape[shape]
 		if out == nil {
-			out = a.newSender(t, shape.set, shape.params, len(rows))
+			out = w.newSender(t, shape.set, shape.params, len(rows))
 			byShape[shape], senders = out, append(senders, out)
 		}
-		a.send(t, out)
+		w.send(t, out)
 	}
 	for _, out := range senders {
-		a.flush(t, out)
+		w.flush(t, out)
 	}
 }
 
 // shapeOf returns the statements for an update from before to after.
-func (a *Applier) shapeOf(t *table, before, after []source.Value) *shape {
-	mask := a.scratch.bytes[:0]
+func (w *writer) shapeOf(t *table, before, after []source.Value) *shape {
+	mask := w.scratch.bytes[:0]
 	for _, c := range t.columns {
 		was, is := before[c.field], after[c.field]
 		if is.Form == source.Unchanged || c.operator != "" && was.Form == is.Form && bytes.Equal(was.Data, is.Data) {
@@ -180,7 +146,7 @@ func (a *Applier) shapeOf(t *table, before, after []source.Value) *shape {
 			mask = append(mask, 1)
 		}
 	}
-	a.scratch.bytes = mask
+	w.scratch.bytes = mask
 	s := t.shapes[string(mask)]
 	if s == nil {
 		if len(t.shapes) >= maxShapes {
@@ -194,23 +160,23 @@ func (a *Applier) shapeOf(t *table, before, after []source.Value) *shape {
 
 const maxShapes = 256
 
-func (a *Applier) copyRows(t *table, rows []*row) {
+func (w *writer) copyRows(t *table, rows []*row) {
 	if len(rows) == 0 {
 		return
 	}
-	sc := &a.scratch
-	a.pipe.exec(t.copy, false, nil, expectation{rows: len(rows), table: t})
+	sc := &w.scratch
+	w.pipe.exec(t.copy, false, nil, expectation{rows: len(rows), table: t})
 	data := sc.bytes[:0]
-	if a.binary {
+	if w.binary {
 		data = append(data, source.CopyHeader...)
 	}
-	for i, r := range rows {
+	for r := range prefetched(rows) {
 		sc.after = r.values(sc.after)
-		if data = appendCopyRow(data, t.columns, sc.after, a.binary); len(data) >= flushAt || i == len(rows)-1 {
-			a.pipe.copyData(data)
+		if data = appendCopyRow(data, t.columns, sc.after, w.binary); len(data) >= flushAt || r == rows[len(rows)-1] {
+			w.pipe.copyData(data)
 			data = data[:0]
 		}
 	}
-	a.pipe.copyDone()
+	w.pipe.copyDone()
 	sc.bytes = data
 }

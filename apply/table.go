@@ -51,6 +51,13 @@ type table struct {
 	shapes                                map[string]*shape
 }
 
+// twin returns the table for another goroutine's use.
+func (t *table) twin() *table {
+	twin := *t
+	twin.shapes = map[string]*shape{}
+	return &twin
+}
+
 const leaveSQL = "SELECT pg_catalog.set_config('role', 'none', true), pg_catalog.set_config('search_path', 'pg_catalog', true)"
 
 // A column is a column of the target's table. The exported fields come from table.sql.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -22,9 +21,6 @@ type group struct {
 	relation *source.Relation
 	changes  []*source.Event
 }
-
-// hugeRow is the size from which a row is not worth copying into an array.
-const hugeRow = 4 << 20
 
 // groups sorts row changes by table. Their order across tables does not matter:
 // nothing on the target looks at two tables while we write.
@@ -65,8 +61,12 @@ func (a *Applier) write(ctx context.Context, events []source.Event, plain map[ui
 func (a *Applier) queue(ctx context.Context, events []source.Event, plain map[uint32]bool) error {
 	var rows groups
 	flush := func() error {
-		defer func() { rows = groups{} }()
-		return a.writeGroups(ctx, rows.list, plain)
+		shares, err := a.share(ctx, rows.list, plain)
+		if rows = (groups{}); len(shares) > 0 {
+			a.begin()
+			a.writeShares(shares)
+		}
+		return err
 	}
 	for i := 0; i < len(events); i++ {
 		var err error
@@ -109,7 +109,8 @@ func (a *Applier) direct(ctx context.Context, fn func() error) error {
 	return fn()
 }
 
-func (a *Applier) writeGroups(ctx context.Context, list []*group, plain map[uint32]bool) error {
+// share returns what is to be written of each group. It spools those of tables that are being copied.
+func (a *Applier) share(ctx context.Context, list []*group, plain map[uint32]bool) ([]share, error) {
 	var ready []*group
 	for _, g := range list {
 		switch oid := g.relation.OID; {
@@ -121,24 +122,18 @@ func (a *Applier) writeGroups(ctx context.Context, list []*group, plain map[uint
 		// Any other table is not selected, or will be copied from a later snapshot.
 	}
 	if err := a.bind(ctx, ready); err != nil {
-		return err
+		return nil, err
 	}
-	for _, g := range ready {
+	shares := make([]share, len(ready))
+	for i, g := range ready {
 		t := a.tables[g.relation.OID]
 		changes, err := a.filter(ctx, t, g.changes)
 		if err != nil {
-			return stopAt(g.changes[0], err)
+			return nil, stopAt(g.changes[0], err)
 		}
-		a.begin()
-		if t.enter != "" {
-			a.pipe.command(t.enter)
-		}
-		a.writeTable(t, changes, a.cfg.Plain || plain[g.relation.OID])
-		if t.enter != "" {
-			a.pipe.command(leaveSQL)
-		}
+		shares[i] = share{table: t, changes: changes, plain: a.cfg.Plain || plain[g.relation.OID], stepwise: a.stepwise(t)}
 	}
-	return nil
+	return shares, nil
 }
 
 // A table whose second unique index objected to the collapse is written stepwise
@@ -148,28 +143,14 @@ const stepwiseCommits = 32
 
 func (a *Applier) stepwise(t *table) bool { return a.commits < a.stepwiseUntil[t.relation.OID] }
 
-// writeTable queues a table's changes on the path that suits each run of them.
-func (a *Applier) writeTable(t *table, changes []*source.Event, plain bool) {
-	runs := [][]*source.Event{changes}
-	if !plain && a.stepwise(t) {
-		// Short runs mean hot rows, whose versions must not pile up in one transaction.
-		if steps := a.scratch.collapser.steps(changes, t.identity); len(steps) <= len(changes)/16 {
-			runs = steps
-		}
+// goStepwise reports whether err is one that writing its table stepwise may avoid, and sees to that.
+func (a *Applier) goStepwise(err error) bool {
+	r, rejected := errors.AsType[*rejection](err)
+	if !rejected || !r.table.secondUnique || a.stepwise(r.table) {
+		return false
 	}
-	for _, rest := range runs {
-		for len(rest) > 0 {
-			n := slices.IndexFunc(rest, func(e *source.Event) bool { return e.Size() > hugeRow })
-			if n < 0 {
-				n = len(rest)
-			}
-			run := rest[:max(n, 1)]
-			if n == 0 || plain || !a.writeSet(t, run) {
-				a.writePlain(t, run)
-			}
-			rest = rest[len(run):]
-		}
-	}
+	a.stepwiseUntil[r.table.relation.OID] = a.commits + stepwiseCommits
+	return true
 }
 
 // spool keeps the changes of a table that is being copied, in rows of about a megabyte.

@@ -59,6 +59,9 @@ func TestChaos(t *testing.T) {
 	for i := 0; i < total && !t.Failed(); i++ {
 		if i%len(faults) == 0 {
 			c.random.Shuffle(len(faults), func(a, b int) { faults[a], faults[b] = faults[b], faults[a] })
+			// A crash resets the counts that autovacuum goes by, and the ledger would bloat without end.
+			c.Source.Exec(t, "VACUUM (SKIP_LOCKED) ledger, accounts, notes")
+			c.Target.Exec(t, "VACUUM (SKIP_LOCKED) ledger, accounts, notes")
 		}
 		c.pause()
 		if c.random.IntN(3) == 0 {
@@ -146,6 +149,7 @@ func (c *chaos) startSync() {
 	turns := []tuning.Knobs{
 		{},
 		{Route: tuning.RouteSQL},
+		{Overlap: true},
 		{Route: tuning.RouteWalsender, BatchBytes: 4 << 10},
 		{Route: tuning.RouteSQL, Plain: true},
 	}

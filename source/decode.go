@@ -17,8 +17,6 @@ type decoder struct {
 	relations map[uint32]*Relation
 	// events are decoded and not yet handed on.
 	events []Event
-	// arena is the unused end of the block into which tuples are copied.
-	arena []byte
 
 	// open, lsn, xid and empty describe the current transaction.
 	open  bool
@@ -32,13 +30,11 @@ type decoder struct {
 	next         identity.LSN
 }
 
-const arenaBlock = 256 << 10
-
 var errMalformed = errors.New("malformed pgoutput message")
 
 func newDecoder() *decoder { return &decoder{relations: map[uint32]*Relation{}} }
 
-// decode appends the events of one message. It keeps no reference to message.
+// decode appends the events of one message, whose tuples are parts of it.
 func (d *decoder) decode(message []byte) error {
 	r := cursor{rest: message}
 	kind := r.byte()
@@ -136,7 +132,6 @@ func (d *decoder) change(r *cursor, kind Kind) {
 	if r.failed {
 		return
 	}
-	r.rest = d.keep(r.rest)
 	tag := r.byte()
 	if kind == Delete || kind == Update && tag != 'N' {
 		r.require(tag == 'K' || tag == 'O')
@@ -189,19 +184,6 @@ func (d *decoder) emit(r *cursor, e Event) {
 	if !r.failed {
 		d.events = append(d.events, e)
 	}
-}
-
-// keep copies b out of the connection's buffer.
-func (d *decoder) keep(b []byte) []byte {
-	if len(b) > arenaBlock/8 {
-		return bytes.Clone(b)
-	}
-	if len(b) > len(d.arena) {
-		d.arena = make([]byte, arenaBlock)
-	}
-	n := copy(d.arena, b)
-	b, d.arena = d.arena[:n:n], d.arena[n:]
-	return b
 }
 
 // A cursor reads a message. Past the end it returns zeros and sets failed.

@@ -30,9 +30,7 @@ func decoded(t *testing.T, messages ...string) *decoder {
 	t.Helper()
 	d := newDecoder()
 	for _, message := range messages {
-		buffer := []byte(message)
-		require.NoError(t, d.decode(buffer))
-		clear(buffer) // as the connection would reuse it
+		require.NoError(t, d.decode([]byte(message)))
 	}
 	return d
 }

@@ -42,7 +42,7 @@ func (q *queue) put(ctx context.Context, events []Event, due bool) error {
 	q.mu.Lock()
 	if need := len(q.events) + len(events); need > cap(q.events) && need > 4096 {
 		// A backlog has begun. Growing step by step would copy it many times.
-		q.events = slices.Grow(q.events, len(events)+q.limit/eventOverhead)
+		q.events = slices.Grow(q.events, len(events)+max(0, q.limit-q.size)/((q.size+size)/need)*9/8)
 	}
 	q.events = append(q.events, events...)
 	q.size += size

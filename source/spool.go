@@ -28,7 +28,7 @@ func AppendSpool(b []byte, changes []*Event) []byte {
 	return b
 }
 
-// DecodeSpool is the inverse of AppendSpool. The changes have no LSN.
+// DecodeSpool is the inverse of AppendSpool. The changes are parts of b, and have no LSN.
 func DecodeSpool(b []byte) ([]Event, error) {
 	d := newDecoder()
 	d.open = true

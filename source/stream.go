@@ -77,6 +77,8 @@ type Stream struct {
 	queue   *queue
 	// sent is the source's clock when the walsender sent the latest message.
 	sent time.Time
+	// arena is the unused end of the block into which its messages are copied.
+	arena []byte
 	// run counts the walsender's messages since the last commit.
 	run    int
 	behind behind
@@ -159,7 +161,7 @@ func (s *Stream) check(ctx context.Context) (SlotState, error) {
 	return slot, slot.Covers(s.cfg.From)
 }
 
-// receive decodes one pgoutput message.
+// receive decodes one pgoutput message, and keeps it.
 func (s *Stream) receive(ctx context.Context, message []byte) error {
 	if err := s.decoder.decode(message); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -120,7 +121,7 @@ func (s *Stream) receiveData(ctx context.Context, data []byte) error {
 		s.decoder.next = 0 // no guess is made, or goes on, past the backlog
 	}
 	before := s.gate.last.End
-	if err := s.receive(ctx, xlog.WALData); err != nil {
+	if err := s.receive(ctx, s.keep(xlog.WALData)); err != nil {
 		return err
 	}
 	if s.run++; s.gate.last.End == before {
@@ -139,6 +140,19 @@ func (s *Stream) receiveData(ctx context.Context, data []byte) error {
 	}
 	s.run = 0
 	return s.checkBehind(ctx)
+}
+
+// keep copies a message out of the connection's buffer.
+func (s *Stream) keep(message []byte) []byte {
+	if len(message) > blockBytes/8 {
+		return bytes.Clone(message)
+	}
+	if len(message) > len(s.arena) {
+		s.arena = make([]byte, blockBytes)
+	}
+	n := copy(s.arena, message)
+	message, s.arena = s.arena[:n:n], s.arena[n:]
+	return message
 }
 
 // behind is when, and at which commit, a run of small and late transactions began.

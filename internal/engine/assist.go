@@ -64,7 +64,7 @@ func (s *session) assist(applier *apply.Applier) (stop func()) {
 // transaction makes; otherwise the applier's backend would do that work itself.
 func (s *session) wakeWALWriter(ctx context.Context, applier *apply.Applier) {
 	for pg.Sleep(ctx, 10*time.Millisecond) == nil {
-		if applier.Streaming() && applier.Waiting() < time.Second {
+		if applier.Streaming() {
 			_ = s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 				return pg.Exec(ctx, conn, "SELECT pg_current_xact_id()")
 			})

@@ -53,7 +53,10 @@ func (s *session) startApplier(ctx context.Context) (err error) {
 	cfg := apply.Config{
 		Stream: s.stream, Plain: tuning.From(ctx).Plain, ChunkBytes: queueBytes(ctx) / 8, SkipLSN: s.options.SkipLSN,
 		SameCluster: s.pin.SystemID == s.targetPin.SystemID && s.sameCluster(ctx), SearchPath: s.searchPath,
-		OnCommit: s.committed, Cold: s.watched.disk.slow, Log: s.log,
+		OnCommit: s.committed, Cold: s.watched.disk.slow, Log: s.log, AlwaysOverlap: tuning.From(ctx).Overlap,
+		Borrow: func(ctx context.Context, fn func(context.Context, *pgx.Conn) error) error {
+			return s.targets.With(ctx, "overlap", fn)
+		},
 	}
 	if !s.stream.Settings.FollowsSchema {
 		cfg.OnLayout = s.glance
@@ -64,7 +67,7 @@ func (s *session) startApplier(ctx context.Context) (err error) {
 	}
 	s.applier = applier
 	s.stopAssist = s.assist(s.applier)
-	s.watched.writer.Store(&writer{applier: s.applier, pid: s.writer.PgConn().PID()})
+	s.watched.writer.Store(applier)
 	// The source can be decoding meanwhile. A command with a goal marks the WAL
 	// first, so that a backlog's last call reaches the mark.
 	if s.need.forGood && s.spares.link.held() && applier.Ready() {

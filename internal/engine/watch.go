@@ -35,14 +35,9 @@ type watched struct {
 	copied    atomic.Uint64
 	// slotExpected is false while the slot is being made or replaced.
 	slotExpected atomic.Bool
-	writer       atomic.Pointer[writer]
+	writer       atomic.Pointer[apply.Applier]
 	disk         diskGauge
 	sequences    atomic.Pointer[[]snapshot.Name]
-}
-
-type writer struct {
-	applier *apply.Applier
-	pid     uint32
 }
 
 func (s *session) publishStream() {
@@ -60,20 +55,12 @@ func (s *session) watchTarget(ctx context.Context) error {
 	var stalled time.Time
 	for pg.Sleep(ctx, beatEvery) == nil {
 		idle := false
-		err := s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		err := s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
 			if !s.leased.Load() {
 				return nil
 			}
-			// A long wait is right if the backend works or waits for a lock. If it
-			// waits for us, something between us is swallowing the traffic.
-			if w := s.watched.writer.Load(); w != nil && w.applier.Waiting() > 5*time.Millisecond {
-				wait, err := pg.Value[string](ctx, conn,
-					"SELECT coalesce((SELECT coalesce(wait_event, '') FROM pg_stat_activity WHERE pid = $1), 'ClientRead')", w.pid)
-				if err != nil {
-					return err
-				}
-				idle = strings.HasPrefix(wait, "Client") && w.applier.Waiting() > time.Second
-				s.watched.disk.observe(wait)
+			if idle, err = s.sampleWaits(ctx, conn); err != nil {
+				return err
 			}
 			return s.lease.Beat(ctx, conn)
 		})
@@ -92,6 +79,28 @@ func (s *session) watchTarget(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// sampleWaits looks at what the backends that the applier waits for are doing. A
+// long wait is right if one works or waits for a lock. If it waits for us, it is
+// idle: something between us is swallowing the traffic.
+func (s *session) sampleWaits(ctx context.Context, conn *pgx.Conn) (idle bool, err error) {
+	applier := s.watched.writer.Load()
+	if applier == nil {
+		return false, nil
+	}
+	for pid, waited := range applier.Waits {
+		if waited < 5*time.Millisecond {
+			continue
+		}
+		event, err := pg.Value[string](ctx, conn, "SELECT coalesce((SELECT coalesce(wait_event, '') FROM pg_stat_activity WHERE pid = $1), 'ClientRead')", pid)
+		if err != nil {
+			return false, err
+		}
+		idle = idle || strings.HasPrefix(event, "Client") && waited > time.Second
+		s.watched.disk.observe(event)
+	}
+	return idle, nil
 }
 
 const (

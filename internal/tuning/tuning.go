@@ -19,6 +19,8 @@ const (
 type Knobs struct {
 	// Plain applies every change in order, a row at a time.
 	Plain bool
+	// Overlap halves every batch that can be halved, however small.
+	Overlap bool
 	// BatchBytes bounds the queue, and so a batch.
 	BatchBytes int
 	Route      Route
