@@ -73,12 +73,13 @@ func batches(log string) (sizes []int) {
 }
 
 // streamingSource is a cluster for tests that take turns: they hold transactions open.
+// It has so little memory that a bulk is too large for the backlog route.
 func streamingSource(t *testing.T) *pgtest.Cluster {
 	t.Helper()
 	if pgtest.SourceVersion(t) < 14 {
 		t.Skip("a transaction is streamed before its commit only from version 14 on")
 	}
-	return ownDB(t, pgtest.SourceVersion(t), nil).Cluster
+	return ownDB(t, pgtest.SourceVersion(t), map[string]string{"logical_decoding_work_mem": "8MB", "effective_cache_size": "64MB"}).Cluster
 }
 
 func (r rig) awaitStreamed() {

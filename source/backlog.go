@@ -33,8 +33,6 @@ const (
 	// maxReread is the most old WAL that a call may pass over. A long transaction
 	// holds the restart LSN back, and then the walsender, which reads once, wins.
 	maxReread = 1 << 30
-	// maxLarge is the decoded size from which a transaction is left to the walsender.
-	maxLarge = 64 << 20
 	// advanceEvery is how often a long backlog lets the real slot release WAL.
 	advanceEvery = 30 * time.Second
 )
@@ -93,6 +91,11 @@ func (s SlotState) worthACall(least int64) bool {
 	return s.WALEnd.Since(s.Confirmed) >= least && s.Confirmed.Since(s.Restart) <= maxReread
 }
 
+// short reports whether no transaction in the backlog can be too large for a call.
+func (s SlotState) short() bool {
+	return s.WALEnd.Since(s.Restart) <= min(2*s.DecodingMemory, maxReread)
+}
+
 // callUntilNear reads a copy of the slot to the end of the backlog, and on while a new one has built up.
 func (s *Stream) callUntilNear(ctx context.Context, ahead *lookahead, size identity.LSN) error {
 	// Cancelling a query breaks the connection, which has the last acknowledgement yet to carry.
@@ -102,14 +105,15 @@ func (s *Stream) callUntilNear(ctx context.Context, ahead *lookahead, size ident
 	if err == nil {
 		err = slot.Covers(s.cfg.From)
 	}
-	var messages int64
+	messages := int64(1)
 	for end, advanced := slot.WALEnd, time.Now(); err == nil && ctx.Err() == nil; size = min(growth*size, maxCall) {
-		// A small remainder is not worth reading all the rest again for.
+		// A small remainder is not worth reading all the rest again for. Nor is a large
+		// transaction, which shows as a call with no commit, worth nearing step by step.
 		upTo := slot.Confirmed + size
-		if upTo+size/2 >= slot.WALEnd {
+		if upTo+size/2 >= slot.WALEnd || messages == 0 && slot.short() {
 			upTo = slot.WALEnd
 		}
-		if slot, messages, err = s.call(ctx, ahead, scratch, upTo, size, max(growth*messages, fewMessages)); err != nil {
+		if slot, messages, err = s.call(ctx, ahead, scratch, slot, upTo, max(growth*messages, fewMessages)); err != nil {
 			return err
 		}
 		if s.large || !slot.worthACall(minBacklog) && (slot.Confirmed >= end || !slot.worthACall(1)) {
@@ -128,11 +132,11 @@ func (s *Stream) callUntilNear(ctx context.Context, ahead *lookahead, size ident
 // call decodes the scratch slot up to an LSN, or about most messages. It returns
 // the slot's state after that, and the number of messages.
 //
-// It asks for large transactions to be streamed, only to learn that one is next:
-// a call would spool it whole, and pass over it again and again before that.
-func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, upTo, size identity.LSN, most int64) (SlotState, int64, error) {
+// In a long backlog it asks for large transactions to be streamed, only to learn
+// that one is next: a call would spool it whole, and pass over it again and again before that.
+func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, slot SlotState, upTo identity.LSN, most int64) (SlotState, int64, error) {
 	args := []string{pg.Literal(scratch), pg.Literal(upTo.String()), strconv.FormatInt(most, 10)}
-	for _, o := range s.options(pg.Major(s.conn) >= 14) {
+	for _, o := range s.options(pg.Major(s.conn) >= 14 && !slot.short()) {
 		args = append(args, pg.Literal(o[0]), pg.Literal(o[1]))
 	}
 	steady, began := context.WithoutCancel(ctx), time.Now()
@@ -144,15 +148,14 @@ func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, upT
 	})
 	tag, err := s.conn.CopyTo(steady, rows, fmt.Sprintf(
 		"SET LOCAL logical_decoding_work_mem = %d; COPY (SELECT data FROM pg_logical_slot_get_binary_changes(%s)) TO STDOUT (FORMAT binary)",
-		min(max(size, firstCall)/2, maxLarge)>>10, strings.Join(args, ", ")))
+		slot.DecodingMemory>>10, strings.Join(args, ", ")))
 	if err != nil {
 		return SlotState{}, 0, err
 	}
 	if s.large {
 		return SlotState{}, 0, ahead.send(ctx, nil)
 	}
-	slot, err := ReadSlot(steady, s.conn, scratch)
-	if err != nil {
+	if slot, err = ReadSlot(steady, s.conn, scratch); err != nil {
 		return slot, 0, err
 	}
 	s.cfg.Log.Debug().Stringer("lsn", slot.Confirmed).Int64("messages", tag.RowsAffected()).Dur("took", time.Since(began)).Msg("read a part of the backlog")

@@ -41,6 +41,9 @@ type SlotState struct {
 	Sent, Received identity.LSN
 	// WaitsForStandbys is whether synchronized_standby_slots is set.
 	WaitsForStandbys bool
+	// DecodingMemory is the bytes that a backlog's decoding may take on the source:
+	// its own setting, or up to 256 MB on a machine that can spare them.
+	DecodingMemory int64
 }
 
 // ReadSlot returns the state of a slot, which need not exist.

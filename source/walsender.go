@@ -37,7 +37,7 @@ func (s *Stream) readWalsender(ctx context.Context, start identity.LSN) error {
 	// first, or a part of it aborts, all of it is undone and read the usual way.
 	guess := s.large && s.gate.proven && start >= s.cfg.From
 	if guess {
-		if _, err := query(context.WithoutCancel(ctx), s.conn, fmt.Sprintf("SET logical_decoding_work_mem = %d", firstCall/2>>10)); err != nil {
+		if _, err := query(context.WithoutCancel(ctx), s.conn, "SET logical_decoding_work_mem = '10MB'"); err != nil {
 			return err
 		}
 	}

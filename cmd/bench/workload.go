@@ -57,6 +57,7 @@ func workloads() []workload {
 		backlog("width", "toast"),
 		backlog("width", "partitions"),
 		backlog("width", "tables"),
+		backlog("width", "batches"),
 		{group: "network", name: "tls", script: "oltp", measure: (*lab).drain, tls: true},
 		{group: "network", name: "distant", script: "oltp", measure: (*lab).drain, roundTrip: 50 * time.Millisecond},
 		{group: "network", name: "latency", script: "beats", measure: (*lab).latency},
