@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"sort"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -86,13 +85,6 @@ type Applier struct {
 	unsettled bool
 }
 
-// The session's plans must not depend on statistics: a table that was empty
-// when a statement was planned would be scanned for ever.
-var (
-	planSettings = []string{"enable_seqscan = off", "enable_bitmapscan = off", "plan_cache_mode = force_generic_plan", "work_mem = '32MB'"}
-	sessionSQL   = "SET " + strings.Join(planSettings, "; SET ")
-)
-
 // New returns an Applier that goes on from pos, which the caller has claimed.
 // The caller must mute the tables' triggers and rules, in an Edit, before the first Step.
 func New(ctx context.Context, conn *pgx.Conn, pos position.Position, cfg Config) (*Applier, error) {
@@ -102,9 +94,6 @@ func New(ctx context.Context, conn *pgx.Conn, pos position.Position, cfg Config)
 		w.cold, w.readings = cfg.Cold, readings
 	}
 	a.pipe.attach(conn.PgConn())
-	if err := pg.Exec(ctx, conn, "DEALLOCATE ALL;"+sessionSQL); err != nil {
-		return nil, err
-	}
 	return a, a.load(ctx)
 }
 

@@ -165,9 +165,7 @@ func (a *Applier) commitSecond(ctx context.Context, conn *pgx.Conn, h *halves, v
 	w.pipe.forget()
 	w.begin()
 	// Below the default deadlock_timeout, so that this half is the one to give way.
-	for _, setting := range append([]string{"lock_timeout = '500ms'"}, planSettings...) {
-		w.pipe.command("SET LOCAL " + setting)
-	}
+	w.pipe.command("SET LOCAL lock_timeout = '500ms'")
 	w.writeShares(h.early)
 	err := a.awaitFirst(ctx, verdict)
 	if err == nil {

@@ -85,8 +85,7 @@ func (a *Applier) followSchema(ctx context.Context, e *source.Event) error {
 func (a *Applier) edit(ctx context.Context, fn Editor) error {
 	a.edited = true
 	a.edits++
-	// DDL and the checks behind it deserve the planner's own judgement.
-	if err := pg.Exec(ctx, a.conn, "SET enable_seqscan = on; SET enable_bitmapscan = on; SET plan_cache_mode = auto"); err != nil {
+	if err := pg.Exec(ctx, a.conn, freePlans); err != nil {
 		return err
 	}
 	loading := a.cfg.Stream.Phase == position.Copying
@@ -96,9 +95,6 @@ func (a *Applier) edit(ctx context.Context, fn Editor) error {
 		Rebuilding: func(oid uint32) bool { return a.states[oid] == position.TableRebuilding },
 	})
 	if err != nil {
-		return err
-	}
-	if err := pg.Exec(ctx, a.conn, sessionSQL); err != nil {
 		return err
 	}
 	next := map[uint32]position.TableState{}
@@ -123,6 +119,7 @@ func (a *Applier) edit(ctx context.Context, fn Editor) error {
 		return err
 	}
 	a.pipe.forget()
+	a.pipe.command(fixedPlans)
 	return nil
 }
 

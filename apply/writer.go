@@ -37,9 +37,19 @@ type share struct {
 // hugeRow is the size from which a row is not worth copying into an array.
 const hugeRow = 4 << 20
 
+// A batch's plans must not depend on statistics: a table that was empty when a
+// statement was planned would be scanned for ever. DDL and the checks behind it
+// deserve the planner's own judgement.
+const (
+	fixedPlans = `SELECT pg_catalog.set_config('enable_seqscan', 'off', true), pg_catalog.set_config('enable_bitmapscan', 'off', true),
+		pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true), pg_catalog.set_config('work_mem', '32MB', true)`
+	freePlans = "SET LOCAL enable_seqscan = on; SET LOCAL enable_bitmapscan = on; SET LOCAL plan_cache_mode = auto"
+)
+
 func (w *writer) begin() {
 	w.pipe.command("BEGIN")
 	w.pipe.command(position.Durably)
+	w.pipe.command(fixedPlans)
 }
 
 func (w *writer) move(streamID string, from, to position.Position) {

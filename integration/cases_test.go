@@ -20,12 +20,13 @@ type caseMode struct {
 	knobs tuning.Knobs
 }
 
-// caseModes meets every pair of choices, in half the runs that every combination would take.
+// The first four of caseModes meet every pair of choices, in half the runs that every combination would take.
 var caseModes = []caseMode{
 	{"one-set-sql", false, tuning.Knobs{Route: tuning.RouteSQL}},
 	{"one-plain-walsender", false, tuning.Knobs{Plain: true, Route: tuning.RouteWalsender}},
 	{"many-set-walsender", true, tuning.Knobs{Route: tuning.RouteWalsender}},
 	{"many-plain-sql", true, tuning.Knobs{Plain: true, Route: tuning.RouteSQL}},
+	{"one-overlap-sql", false, tuning.Knobs{Overlap: true, Route: tuning.RouteSQL}},
 }
 
 func TestCases(t *testing.T) {

@@ -85,6 +85,7 @@ func drawHistory(t *rapid.T) []randomBatch {
 	for range 8 {
 		batch := randomBatch{knobs: tuning.Knobs{
 			Plain:      h.below(4) == 3,
+			Overlap:    h.below(2) == 1,
 			BatchBytes: []int{0, 0, 1 << 10, 64 << 10}[h.below(4)],
 			Route:      []tuning.Route{tuning.RouteWalsender, tuning.RouteSQL}[h.below(2)],
 		}}

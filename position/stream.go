@@ -1,6 +1,7 @@
 package position
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	_ "embed"
@@ -102,22 +103,22 @@ func Find(ctx context.Context, conn *pgx.Conn, name string) (*Stream, error) {
 	if ok, err := installed(ctx, conn); !ok {
 		return nil, err
 	}
-	format, err := pg.Value[int](ctx, conn, "SELECT version FROM pgratchet.format")
-	if err != nil {
-		return nil, err
+	s := &Stream{Name: name}
+	err := pg.Row(ctx, conn, `SELECT id, phase, system_id, database_oid, database_name, timeline, history, settings, last_error
+		FROM pgratchet.stream WHERE name = $1 AND (SELECT version FROM pgratchet.format) <= $2`, name, Format).
+		Scan(&s.ID, &s.Phase, &s.Pin.SystemID, &s.Pin.DatabaseOID, &s.Pin.Database, &s.Pin.Timeline, &s.Pin.History, &s.Settings, &s.LastError)
+	if err == nil {
+		return s, nil
 	}
+	if errors.Is(err, pgx.ErrNoRows) {
+		err = nil
+	}
+	format, formatErr := pg.Value[int](ctx, conn, "SELECT version FROM pgratchet.format")
 	if format > Format {
 		return nil, fault.Refuse(StateTooNew, "The target's state has format %d, and this release reads up to %d.", format, Format).
 			WithFix("upgrade pgratchet")
 	}
-	s := &Stream{Name: name}
-	err = pg.Row(ctx, conn, `SELECT id, phase, system_id, database_oid, database_name, timeline, history, settings, last_error
-		FROM pgratchet.stream WHERE name = $1`, name).
-		Scan(&s.ID, &s.Phase, &s.Pin.SystemID, &s.Pin.DatabaseOID, &s.Pin.Database, &s.Pin.Timeline, &s.Pin.History, &s.Settings, &s.LastError)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return nil, nil
-	}
-	return s, err
+	return nil, cmp.Or(err, formatErr)
 }
 
 // lockStore keeps two streams from creating or removing the shared tables at once.

@@ -146,7 +146,8 @@ func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, slo
 		}
 		return ahead.add(ctx, message)
 	})
-	tag, err := s.conn.CopyTo(steady, rows, fmt.Sprintf(
+	// Without a mark the flushed WAL may end inside an open transaction's record, and the call would wait for the rest.
+	tag, err := s.conn.CopyTo(steady, rows, "BEGIN; "+markSQL+"; COMMIT; "+fmt.Sprintf(
 		"SET LOCAL logical_decoding_work_mem = %d; COPY (SELECT data FROM pg_logical_slot_get_binary_changes(%s)) TO STDOUT (FORMAT binary)",
 		slot.DecodingMemory>>10, strings.Join(args, ", ")))
 	if err != nil {

@@ -97,11 +97,13 @@ func CheckOrdinary(ctx context.Context, conn *pgconn.PgConn, pin identity.Pin) e
 	return err
 }
 
+const markSQL = "SET LOCAL synchronous_commit = local; SELECT pg_logical_emit_message(true, 'pgratchet', '')"
+
 // Mark returns an LSN that is past every commit so far, and that the stream is
 // sure to reach. The end of WAL is neither: asynchronous commits lie beyond the
 // flushed end, and an idle server may not flush the written one for long.
 func Mark(ctx context.Context, conn *pgconn.PgConn) (identity.LSN, error) {
-	row, err := query(ctx, conn, "SET LOCAL synchronous_commit = local; SELECT pg_logical_emit_message(true, 'pgratchet', '')")
+	row, err := query(ctx, conn, markSQL)
 	if err != nil {
 		return 0, fmt.Errorf("mark the source's WAL: %w", err)
 	}

@@ -66,7 +66,7 @@ func (r *Runner) open(ctx context.Context, need needs, healthy func()) (*session
 		for _, src := range order(len(r.cfg.Source), r.source) {
 			s := &session{Runner: r, need: need, healthy: healthy, sourceHost: r.cfg.Source[src], targetHost: r.cfg.Target[queue[i]]}
 			if !need.noSource {
-				s.spares.source.begin(ctx, connector(s.sourceHost, "control"))
+				s.spares.source.begin(ctx, s.dialControl)
 			}
 			if err := s.openTarget(ctx); err != nil {
 				s.close(ctx)
@@ -212,29 +212,42 @@ func (s *session) aboutToStream() bool {
 	return s.need.turn != noTurn && !s.need.noSlot && !s.need.givesUp() && !s.slotGone && s.stream != nil && s.stream.Phase == position.Streaming
 }
 
-func (s *session) connectSource(ctx context.Context) (err error) {
+// A describedSource is a control connection, and what it found on opening.
+type describedSource struct {
+	*pgx.Conn
+	pin        identity.Pin
+	searchPath string
+}
+
+func (s *session) dialControl(ctx context.Context) (d describedSource, err error) {
+	d.Conn, err = dial(ctx, connector(s.sourceHost, "control"), func(ctx context.Context, conn *pgx.Conn) (err error) {
+		if d.pin, err = source.Describe(ctx, conn.PgConn()); err != nil {
+			return err
+		}
+		d.searchPath, err = pg.Value[string](ctx, conn, "SELECT concat_ws(', ', 'pg_catalog', nullif(reset_val, '')) FROM pg_settings WHERE name = 'search_path'")
+		return err
+	})
+	return d, err
+}
+
+func (s *session) connectSource(ctx context.Context) error {
 	if s.need.noSource {
 		return nil
 	}
-	if s.sourceControl.conn, err = s.spares.source.take(ctx, connector(s.sourceHost, "control")); err != nil {
+	found, err := s.spares.source.take(ctx, s.dialControl)
+	if err != nil {
 		return err
 	}
-	return s.onSource(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		if s.pin, err = source.Describe(ctx, conn.PgConn()); err != nil {
+	s.sourceControl.conn, s.pin, s.searchPath, s.sourceMajor = found.Conn, found.pin, found.searchPath, pg.Major(found.PgConn())
+	if s.stream != nil && s.stream.Phase != position.Finished {
+		if err := s.stream.Pin.SameDatabase(s.pin); err != nil {
 			return err
 		}
-		if s.stream != nil && s.stream.Phase != position.Finished {
-			if err := s.stream.Pin.SameDatabase(s.pin); err != nil {
-				return err
-			}
-		}
-		if s.pin.Timeline == 0 && !s.need.noSlot && (s.stream != nil || len(s.cfg.Source) > 1) {
-			return retry.Transient(fmt.Errorf("source %s: %w", s.sourceHost, source.ErrStandby))
-		}
-		s.sourceMajor = pg.Major(conn.PgConn())
-		s.searchPath, err = pg.Value[string](ctx, conn, "SELECT concat_ws(', ', 'pg_catalog', nullif(reset_val, '')) FROM pg_settings WHERE name = 'search_path'")
-		return err
-	})
+	}
+	if s.pin.Timeline == 0 && !s.need.noSlot && (s.stream != nil || len(s.cfg.Source) > 1) {
+		return retry.Transient(fmt.Errorf("source %s: %w", s.sourceHost, source.ErrStandby))
+	}
+	return nil
 }
 
 // freeWait gives the sessions of a process that was just killed time to end.

@@ -57,8 +57,9 @@ type session struct {
 	// slotGone is whether everything must be copied again under a new slot.
 	slotGone bool
 	spares   struct {
-		source, writer spare[*pgx.Conn]
-		link           spare[*source.Link]
+		source spare[describedSource]
+		writer spare[*pgx.Conn]
+		link   spare[*source.Link]
 	}
 	writer     *pgx.Conn
 	applier    *apply.Applier

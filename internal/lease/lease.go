@@ -110,10 +110,8 @@ var ErrLost = errors.New("the stream's lease was lost")
 // fails unless that session holds the lease on the very server that conn reached.
 func (l Lease) Enlist(ctx context.Context, conn *pgx.Conn, holderPID uint32) error {
 	// In this order: a later holder either sees our lock, or has made the check fail.
-	if err := pg.Exec(ctx, conn, "SELECT pg_advisory_lock_shared($1, $2)", l.key, enlisted); err != nil {
-		return err
-	}
-	ok, err := pg.Value[bool](ctx, conn, "SELECT $3 IN ("+holders+")", l.key, held, holderPID)
+	ok, err := pg.Value[bool](ctx, conn,
+		"SELECT CASE WHEN pg_advisory_lock_shared($1::int, $4::int) IS NOT NULL THEN $3 IN ("+holders+") END", l.key, held, holderPID, enlisted)
 	if err == nil && !ok {
 		return ErrLost
 	}

@@ -70,7 +70,10 @@ func (f *Finding) fix(format string, args ...any) { f.Fix = fmt.Sprintf(format, 
 // denied runs sql, undoes it, and reports whether it failed for want of a
 // privilege. Any other complaint of the server's is no answer to that question.
 func denied(ctx context.Context, conn *pgx.Conn, sql string) (bool, error) {
-	tried := pg.Exec(ctx, conn, "BEGIN; SET LOCAL lock_timeout = '100ms'; "+sql)
+	tried := pg.Exec(ctx, conn, "BEGIN; SET LOCAL lock_timeout = '100ms'; "+sql+"\n; ROLLBACK")
+	if tried == nil {
+		return false, nil
+	}
 	if err := pg.Exec(ctx, conn, "ROLLBACK"); err != nil {
 		return false, errors.Join(tried, err)
 	}

@@ -1,0 +1,61 @@
+package apply
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pgratchet/pgratchet/source"
+)
+
+// The early changes go before the first half here, which is the most that they can overtake it.
+func TestEarlyChangesCommuteWithTheFirstHalf(t *testing.T) {
+	key := []*column{{field: 0}, {field: 1}}
+	var d divider
+	var c collapser
+	for seed := range uint64(1000) {
+		from, to := model{width: len(key), random: rand.New(rand.NewPCG(seed, 0))}, model{width: len(key)}
+		for range 10 {
+			changes := make([]*source.Event, 2+from.random.IntN(12))
+			for i := range changes {
+				changes[i] = from.change()
+			}
+			first := changes[:len(changes)/2]
+			early, late := d.divide(&table{lookup: key}, first, changes[len(first):])
+			for _, part := range [][]*source.Event{early, first, late} {
+				to.apply(t, c.collapse(part, key))
+			}
+			require.ElementsMatch(t, from.rows, to.rows, "seed %d", seed)
+		}
+	}
+	require.Greater(t, d.early, 1000)
+	require.Greater(t, d.late, 1000)
+}
+
+func TestFewDistinctKeysAreTakenForLate(t *testing.T) {
+	changes := make([]*source.Event, 20000)
+	for i := range changes {
+		changes[i] = &source.Event{Kind: source.Update, New: modelRow{strconv.Itoa(i)}.tuple()}
+	}
+	_, late := new(divider).divide(&table{lookup: []*column{{}}}, changes[:10000], changes[10000:])
+	require.Less(t, len(late), 200)
+}
+
+func TestSortByKey(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	for range 200 {
+		rows := make([]*row, random.IntN(300))
+		for i := range rows {
+			// Long runs that many keys share, with the differences between them.
+			rows[i] = &row{key: "tenant/" + strings.Repeat(strconv.Itoa(random.IntN(3)), 12) + strconv.Itoa(random.IntN(500))}
+		}
+		want := slices.Clone(rows)
+		slices.SortStableFunc(want, func(x, y *row) int { return strings.Compare(x.key, y.key) })
+		sortByKey(rows)
+		require.True(t, slices.Equal(want, rows))
+	}
+}
