@@ -4,7 +4,8 @@
 // transaction together with the position after it, so no crash can part the two.
 // A batch ends when the target is free: an idle stream adds no delay, and a
 // backlog makes large batches. A transaction too large for memory is written in
-// chunks, still inside one target transaction.
+// chunks, still inside one target transaction. A large batch may be cut into two
+// that overlap; see overlap.go.
 //
 // There are two paths. The set-based one collapses a table's changes to one net
 // change a row, and writes them with a DELETE, an UPDATE and a COPY. It reorders,
