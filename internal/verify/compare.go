@@ -19,13 +19,10 @@ import (
 // Sides holds equally many connections to each side, all inside that side's snapshot.
 type Sides struct{ Source, Target []*pgx.Conn }
 
-// Options tune Compare. Either function may be nil.
+// Options tune Compare.
 type Options struct {
-	// Progress receives the bytes hashed so far on both sides. Calls do not overlap.
+	// Progress, unless nil, receives the bytes hashed so far on both sides. Calls do not overlap.
 	Progress func(done, total int64)
-	// Each receives every page of differing keys, for tables that have a key. It
-	// may use the connections, and may be called for several tables at once.
-	Each func(ctx context.Context, source, target *pgx.Conn, t snapshot.Table, d Difference) error
 }
 
 // Compare returns a result for each table, in order. It returns
@@ -65,7 +62,7 @@ func Compare(ctx context.Context, sides Sides, tables []snapshot.Table, o Option
 			results[i].Missing = results[i].Rows
 			return nil
 		}
-		return narrow(ctx, pair{reader{source.conns[w], source.queries[i]}, reader{target.conns[w], target.queries[i]}}, &results[i], o)
+		return narrow(ctx, pair{reader{source.conns[w], source.queries[i]}, reader{target.conns[w], target.queries[i]}}, &results[i])
 	}); err != nil {
 		return nil, err
 	}
@@ -73,32 +70,18 @@ func Compare(ctx context.Context, sides Sides, tables []snapshot.Table, o Option
 }
 
 // narrow finds the rows that differ in one table.
-func narrow(ctx context.Context, p pair, result *TableResult, o Options) error {
-	t := p.source.table
-	report := func(page []mismatch) error {
-		result.add(t.Key, page)
-		if o.Each == nil || len(t.Key) == 0 {
-			return nil
-		}
-		return o.Each(ctx, p.source.conn, p.target.conn, t, difference(t.Key, page))
-	}
-	search := func(snapshot.Layout) error {
-		suspects, _, err := p.suspects(ctx)
-		if err != nil {
-			return err
-		}
-		return p.merge(ctx, suspects, report)
-	}
-	return snapshot.Read(ctx, p.source.conn, t, func(snapshot.Layout) error {
-		if o.Each == nil {
-			return snapshot.Read(ctx, p.target.conn, p.target.table, search)
-		}
-		// Read would undo whatever Each wrote.
-		layout, err := snapshot.Lock(ctx, p.target.conn, p.target.table)
-		if err != nil {
-			return err
-		}
-		return search(layout)
+func narrow(ctx context.Context, p pair, result *TableResult) error {
+	return snapshot.Read(ctx, p.source.conn, p.source.table, func(snapshot.Layout) error {
+		return snapshot.Read(ctx, p.target.conn, p.target.table, func(snapshot.Layout) error {
+			suspects, _, err := p.suspects(ctx)
+			if err != nil {
+				return err
+			}
+			return p.merge(ctx, suspects, func(page []mismatch) error {
+				result.add(p.source.table.Key, page)
+				return nil
+			})
+		})
 	})
 }
 

@@ -1,12 +1,10 @@
 package verify_test
 
 import (
-	"context"
 	"fmt"
 	"strconv"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pgratchet/pgratchet/internal/pg"
@@ -118,17 +116,8 @@ func TestManyDifferencesInALargeTable(t *testing.T) {
 	f.Target.Exec(t, `DELETE FROM t WHERE id <= 6000; UPDATE t SET v = 'y' WHERE id > 33000; INSERT INTO t VALUES (0)`)
 	untouched := pgtest.Value[string](t, f.Target, "SELECT xmin::text FROM t WHERE id = 20000")
 
-	var missing, extra, changed, pages int
 	var done, total int64
-	f.compare(verify.Options{
-		Progress: func(d, t int64) { done, total = d, t },
-		Each: func(ctx context.Context, source, _ *pgx.Conn, table snapshot.Table, d verify.Difference) error {
-			missing, extra, changed, pages = missing+len(d.Missing.Rows), extra+len(d.Extra.Rows), changed+len(d.Changed.Rows), pages+1
-			_, err := snapshot.Stamp(ctx, source, table) // the connections are free
-			return err
-		},
-	}, table("t", id, "id", "v"))
-	require.Equal(t, []int{6000, 1, 7000, 3}, []int{missing, extra, changed, pages})
+	f.compare(verify.Options{Progress: func(d, t int64) { done, total = d, t }}, table("t", id, "id", "v"))
 	require.Equal(t, total, done)
 
 	result := f.mend(table("t", id, "id", "v"), 6000, 1, 7000)

@@ -8,12 +8,10 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/snapshot"
 )
-
-// firstUserOID is the lowest OID that may mean different things on two servers.
-const firstUserOID = 16384
 
 // senders name the functions that give a value's binary form, for the types
 // where it is exact, the same in every version, and cheaper than text. Those of
@@ -71,7 +69,7 @@ func images(name string, from, to snapshot.Column) (source, target string) {
 		source = image(value+"::int8", pgtype.Int8OID)
 	case to.Type == pgtype.BPCharOID: // the padding is the target's own
 		source = image(text(value)+"::bpchar::text", pgtype.TextOID)
-	case to.Type >= firstUserOID, to.Rounds(from): // the source may not have this type, or a cast would hide a loss
+	case to.Type >= catalog.FirstUserOID, to.Rounds(from): // the source may not have this type, or a cast would hide a loss
 		source = image(text(value), pgtype.TextOID)
 	default:
 		return image(text(value)+"::"+to.Cast, to.Type), image(value, to.Type)

@@ -3,8 +3,6 @@ package verify
 import (
 	"fmt"
 	"strings"
-
-	"github.com/pgratchet/pgratchet/internal/snapshot"
 )
 
 // The kinds of difference.
@@ -39,9 +37,6 @@ type Sample struct {
 	Key string
 }
 
-// A Difference is a page of the keys that differ in one table.
-type Difference struct{ Missing, Extra, Changed snapshot.Keys }
-
 func (r *TableResult) add(key []string, page []mismatch) {
 	for _, m := range page {
 		switch m.kind() {
@@ -69,16 +64,4 @@ func (r *row) label(key []string) string {
 		}
 	}
 	return "(" + strings.Join(key, ", ") + ")=(" + strings.Join(values, ", ") + ")"
-}
-
-func difference(key []string, page []mismatch) Difference {
-	rows := map[string][][]*string{}
-	for _, m := range page {
-		rows[m.kind()] = append(rows[m.kind()], m.either().Key)
-	}
-	return Difference{
-		Missing: snapshot.Keys{Columns: key, Rows: rows[Missing]},
-		Extra:   snapshot.Keys{Columns: key, Rows: rows[Extra]},
-		Changed: snapshot.Keys{Columns: key, Rows: rows[Changed]},
-	}
 }
