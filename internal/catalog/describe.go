@@ -3,7 +3,6 @@ package catalog
 import (
 	"context"
 	"embed"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -77,23 +76,6 @@ func Render[T any](text string, data T) (string, error) {
 	var sql strings.Builder
 	err := t.Execute(&sql, data)
 	return sql.String(), err
-}
-
-// JSON returns the scope as the queries take it.
-func (s Scope) JSON() string {
-	text, _ := json.Marshal(struct { // strings and numbers always encode
-		Publication, Selection string
-		Include, Exclude       []Pattern           `json:",omitempty"`
-		Full                   []uint32            `json:",omitempty"`
-		Omit                   map[uint32][]string `json:",omitempty"`
-	}{s.Publication(), s.Selection(), s.Include, s.Exclude, s.Full, s.Omit})
-	return string(text)
-}
-
-// Selection is the comment on a publication that was filled by these patterns.
-// Only under the same patterns does being published keep a table selected.
-func (s Scope) Selection() string {
-	return fmt.Sprintf("pgratchet: include %q, exclude %q", s.Include, s.Exclude)
 }
 
 // Describe reads the database's objects, in the open transaction if there is one.

@@ -10,6 +10,9 @@ const (
 // FirstUserOID is the lowest OID that an object made after initdb can have.
 const FirstUserOID = 16384
 
+// Ref identifies an object on the source by its catalog's OID and its own.
+type Ref struct{ Class, OID uint32 }
+
 // Relation returns the key of a table, view, index or sequence.
 func Relation(oid uint32) Ref { return Ref{ClassRelation, oid} }
 
@@ -18,24 +21,24 @@ type Kind string
 
 // The kinds that can be followed. Others are described by name alone.
 const (
-	KindSchema     = "SCHEMA"
-	KindExtension  = "EXTENSION"
-	KindCollation  = "COLLATION"
-	KindType       = "TYPE"
-	KindDomain     = "DOMAIN"
-	KindSequence   = "SEQUENCE"
-	KindFunction   = "FUNCTION"
-	KindProcedure  = "PROCEDURE"
-	KindAggregate  = "AGGREGATE"
-	KindTable      = "TABLE"
-	KindView       = "VIEW"
-	KindMatView    = "MATERIALIZED VIEW"
-	KindIndex      = "INDEX"
-	KindConstraint = "CONSTRAINT"
-	KindStatistics = "STATISTICS"
-	KindTrigger    = "TRIGGER"
-	KindRule       = "RULE"
-	KindPolicy     = "POLICY"
+	KindSchema     Kind = "SCHEMA"
+	KindExtension  Kind = "EXTENSION"
+	KindCollation  Kind = "COLLATION"
+	KindType       Kind = "TYPE"
+	KindDomain     Kind = "DOMAIN"
+	KindSequence   Kind = "SEQUENCE"
+	KindFunction   Kind = "FUNCTION"
+	KindProcedure  Kind = "PROCEDURE"
+	KindAggregate  Kind = "AGGREGATE"
+	KindTable      Kind = "TABLE"
+	KindView       Kind = "VIEW"
+	KindMatView    Kind = "MATERIALIZED VIEW"
+	KindIndex      Kind = "INDEX"
+	KindConstraint Kind = "CONSTRAINT"
+	KindStatistics Kind = "STATISTICS"
+	KindTrigger    Kind = "TRIGGER"
+	KindRule       Kind = "RULE"
+	KindPolicy     Kind = "POLICY"
 )
 
 // An Object is one description. Once in a Catalog it is replaced, never changed.
@@ -187,27 +190,4 @@ func (o *Object) AttributeNamed(name string) *Attribute {
 		}
 	}
 	return nil
-}
-
-// An Event is what the source's trigger reports of one command.
-type Event struct {
-	Tag string // the command, such as ALTER TABLE
-	// XID is the command's transaction, and Snapshot what its description saw.
-	XID      uint64
-	Snapshot string
-	// Subjects are the objects that the command named. Objects describes them
-	// and what may have changed with them. A table comes with all its parts,
-	// unless Partial is set.
-	Subjects []Ref
-	Objects  []*Object
-	Partial  bool
-	Dropped  []*Object // key, schema and name only
-	// Rewritten are the tables whose rows changed with no row events, and Empty
-	// those that the command published while they held none.
-	Rewritten, Empty []uint32
-	// Busy are the tables whose place in the publication another transaction
-	// kept the command from changing.
-	Busy []uint32
-	// Failure is the error that kept the trigger from describing the command.
-	Failure string
 }

@@ -1,5 +1,10 @@
 package catalog
 
+import (
+	"encoding/json"
+	"fmt"
+)
+
 // Scope says which part of the source a stream carries.
 type Scope struct {
 	StreamID string
@@ -19,5 +24,19 @@ type Pattern struct{ Schema, Name string }
 // Publication is the name of the stream's publication and of its slot.
 func (s Scope) Publication() string { return "pgratchet_" + s.StreamID }
 
-// Ref identifies an object on the source by its catalog's OID and its own.
-type Ref struct{ Class, OID uint32 }
+// JSON returns the scope as the queries take it.
+func (s Scope) JSON() string {
+	text, _ := json.Marshal(struct { // strings and numbers always encode
+		Publication, Selection string
+		Include, Exclude       []Pattern           `json:",omitempty"`
+		Full                   []uint32            `json:",omitempty"`
+		Omit                   map[uint32][]string `json:",omitempty"`
+	}{s.Publication(), s.Selection(), s.Include, s.Exclude, s.Full, s.Omit})
+	return string(text)
+}
+
+// Selection is the comment on a publication that was filled by these patterns.
+// Only under the same patterns does being published keep a table selected.
+func (s Scope) Selection() string {
+	return fmt.Sprintf("pgratchet: include %q, exclude %q", s.Include, s.Exclude)
+}

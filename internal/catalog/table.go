@@ -1,6 +1,6 @@
 package catalog
 
-import "github.com/jackc/pgx/v5"
+import "github.com/pgratchet/pgratchet/internal/pg"
 
 // Table is a selected table that holds rows.
 type Table struct {
@@ -16,7 +16,7 @@ type Table struct {
 }
 
 // Ident is the table's quoted, qualified name.
-func (t Table) Ident() string { return pgx.Identifier{t.Schema, t.Name}.Sanitize() }
+func (t Table) Ident() string { return pg.Ident(t.Schema, t.Name) }
 
 // Column is what reading and writing rows needs to know of a column.
 type Column struct {
