@@ -16,17 +16,10 @@ import (
 
 // EnsureRoles creates the roles that the target lacks, without login or powers.
 // Unless we are a superuser it also tries to make us a member of each, which
-// giving them an object takes.
+// giving them an object takes. conn must be inside a transaction.
 func EnsureRoles(ctx context.Context, conn *pgx.Conn, names []string) (created []string, err error) {
 	if len(names) == 0 {
 		return nil, nil
-	}
-	if conn.PgConn().TxStatus() == 'I' {
-		err = pg.InTx(ctx, conn, func() (err error) {
-			created, err = EnsureRoles(ctx, conn, names)
-			return err
-		})
-		return created, err
 	}
 	type role struct {
 		Name    string
@@ -82,7 +75,7 @@ func (p *plan) access(old, o *catalog.Object) {
 	case catalog.KindAggregate:
 		kind = catalog.KindFunction
 	}
-	on := " ON " + string(kind) + " " + strings.Replace(p.objects.Ident(o), `"(*)`, `"()`, 1)
+	on := " ON " + string(kind) + " " + p.plainIdent(o)
 	grantee := func(g catalog.Grant) string {
 		if g.Role == "" {
 			return "PUBLIC"

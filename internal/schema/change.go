@@ -217,6 +217,11 @@ func (c *change) dropSQL(o *catalog.Object) string {
 	return fmt.Sprintf("DROP %s IF EXISTS %s CASCADE", o.Kind, c.objects.Ident(o))
 }
 
+// plainIdent names o as GRANT and regprocedure do: an aggregate of no arguments has no star.
+func (c *change) plainIdent(o *catalog.Object) string {
+	return strings.Replace(c.objects.Ident(o), `"(*)`, `"()`, 1)
+}
+
 // alter starts an ALTER statement that reaches a table's heirs too.
 func (c *change) alter(o *catalog.Object) string {
 	return fmt.Sprintf("ALTER %s %s ", o.Kind, c.objects.Ident(o))

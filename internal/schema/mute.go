@@ -185,6 +185,11 @@ func (f *Follower) toggle(ctx context.Context, conn *pgx.Conn, checks []check, c
 	return nil
 }
 
+// muted returns a check's definition with its expression short-circuited.
+func muted(definition string) string {
+	return strings.Replace(definition, "CHECK (", "CHECK ("+catalog.MutePrefix, 1)
+}
+
 // revalidate marks a check valid again. The source has vouched for every row, so
 // where the role may, it does so in the catalog: VALIDATE would run the user's
 // functions over the whole table while a cutover holds writes.

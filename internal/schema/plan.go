@@ -258,8 +258,3 @@ func (p *plan) props(o *catalog.Object, prefix string, old, props map[string]cat
 		}
 	}
 }
-
-// muted returns a check's definition with its expression short-circuited.
-func muted(definition string) string {
-	return strings.Replace(definition, "CHECK (", "CHECK ("+catalog.MutePrefix, 1)
-}

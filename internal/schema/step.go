@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -206,7 +205,7 @@ func (c *change) exists(ctx context.Context, o *catalog.Object) (bool, error) {
 	case catalog.KindFunction, catalog.KindProcedure, catalog.KindAggregate:
 		var present bool
 		err := pg.Attempt(ctx, c.conn, func() (err error) {
-			present, err = ask("to_regprocedure($1) IS NOT NULL", strings.Replace(c.objects.Ident(o), `"(*)`, `"()`, 1))
+			present, err = ask("to_regprocedure($1) IS NOT NULL", c.plainIdent(o))
 			return err
 		})
 		if isRejection(err) { // an argument's type does not exist yet
