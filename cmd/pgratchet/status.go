@@ -113,10 +113,3 @@ func abridge(items []string) []string {
 	}
 	return append(items[:maxListed:maxListed], fmt.Sprintf("and %d more, which --json lists", len(items)-maxListed))
 }
-
-func either(condition bool, yes, no string) string {
-	if condition {
-		return yes
-	}
-	return no
-}

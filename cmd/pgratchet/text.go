@@ -108,6 +108,13 @@ func count[N int | int64](n N, noun string) string {
 	return humanize.Comma(int64(n)) + " " + english.PluralWord(int(n), noun, "")
 }
 
+func either(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
+}
+
 func differences(list []report.Difference) []string {
 	var lines []string
 	for _, d := range list {
