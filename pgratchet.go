@@ -146,6 +146,10 @@ func Drop(ctx context.Context, cfg Config, o DropOptions) (report.Drop, error) {
 	case pg.Source:
 		cfg.Target = cfg.Source // not used
 	case pg.Target:
+		// Checked first, or a fault in it would be blamed on --source.
+		if _, err := hosts(pg.Target, cfg.Target); err != nil {
+			return report.Drop{}, err
+		}
 		cfg.Source = cfg.Target // not used
 	default:
 		err = fault.Usage("--only", "%q is neither source nor target", o.Only)

@@ -73,6 +73,7 @@ func TestWrongUsage(t *testing.T) {
 		{pair("sync", "--name", "a b"), "not a stream name"},
 		{pair("drop", "--yes", "--name", ""), "must not be empty"},
 		{pair("drop", "--yes", "--only", ""), "source, target"},
+		{[]string{"drop", "--yes", "--only", "target"}, "invalid --target"},
 		{pair("resync", "--table", ""), "must not be empty"},
 		{pair("cutover", "--max-lag", "0"), "more than zero"},
 		{pair("cutover", "--fence-timeout", "0"), "more than zero"},
