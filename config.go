@@ -56,9 +56,9 @@ type CopyOptions struct {
 	Filters []string
 	// ExcludeColumns are left out, each as [schema.]table.column.
 	ExcludeColumns []string
-	// NoOwner leaves owners and grants out.
+	// NoOwner leaves owners and grants out. A stream keeps what it began with.
 	NoOwner bool
-	// RateLimit bounds the bytes a second read by a copy. The default is no limit.
+	// RateLimit bounds the bytes a second that a copy reads of tables. The default is no limit.
 	RateLimit int64
 }
 

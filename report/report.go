@@ -126,7 +126,7 @@ type Difference struct {
 type Verify struct {
 	// Equal is whether nothing differs, after any repair.
 	Equal bool `json:"equal"`
-	// LSN is the point in the source's history that was compared, if a stream runs.
+	// LSN is the point in the source's history that was compared. It is zero after a cutover, or with no stream.
 	LSN            identity.LSN `json:"lsn,omitempty"`
 	TablesCompared int          `json:"tables_compared"`
 	RowsCompared   int64        `json:"rows_compared"`
@@ -155,7 +155,7 @@ type RowDifference struct {
 	Key  string `json:"key"`
 }
 
-// A Plan is what a cutover is about to do.
+// A Plan is what a cutover or a drop is about to do.
 type Plan struct {
 	Steps []string `json:"steps"`
 	// Advice lists what could keep the application from working on the target.
