@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/jackc/pgerrcode"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/pgratchet/pgratchet/identity"
 	"github.com/pgratchet/pgratchet/internal/fault"
+	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/schema"
 	"github.com/pgratchet/pgratchet/position"
 	"github.com/pgratchet/pgratchet/source"
@@ -68,7 +68,7 @@ func (a *Applier) explain(ctx context.Context, err error) error {
 	}
 	code, why := RowMissing, "the target has no such row"
 	if e, ok := errors.AsType[*pgconn.PgError](r.err); ok {
-		code, why = RowRejected, withoutValues(e)
+		code, why = RowRejected, pg.WithoutValues(e)
 		if e.Code == pgerrcode.UniqueViolation || e.Code == pgerrcode.ExclusionViolation {
 			code = RowDuplicate
 		}
@@ -82,19 +82,6 @@ func (a *Applier) explain(ctx context.Context, err error) error {
 	refusal.Cause += fmt.Sprintf(" The stream stopped before that transaction, whose commit LSN is %s.", halt.lsn)
 	return refusal.WithFix("mend the target and run again, or run %s, or leave the whole transaction out with pgratchet sync --skip-lsn %s",
 		schema.ResyncCommand(r.table.ident), halt.lsn)
-}
-
-var quotedValue = regexp.MustCompile(`(?s)["«»“”„「].*["«»“”」]`)
-
-// withoutValues returns what a log may hold of an error: no value but the key may reach one.
-func withoutValues(e *pgconn.PgError) string {
-	switch {
-	case pgerrcode.IsIntegrityConstraintViolation(e.Code) || pgerrcode.IsSyntaxErrororAccessRuleViolation(e.Code) || pgerrcode.IsProgramLimitExceeded(e.Code):
-		return e.Message // these name only objects
-	case pgerrcode.IsDataException(e.Code):
-		return quotedValue.ReplaceAllString(e.Message, `"..."`)
-	}
-	return "error " + e.Code + ", which the target's log has in full"
 }
 
 // describeKey returns the key of a rejected change, as in (id)=(7).

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgratchet/pgratchet/internal/fault"
+	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/source"
 )
 
@@ -24,7 +25,7 @@ func (a *Applier) filter(ctx context.Context, t *table, changes []*source.Event)
 	}
 	passes, err := a.evaluate(ctx, t, changes)
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok && pgerrcode.IsDataException(e.Code) {
-		return nil, fault.Refuse(RowRejected, "Cannot filter the rows of table %s: %s.", t.ident, withoutValues(e)).
+		return nil, fault.Refuse(RowRejected, "Cannot filter the rows of table %s: %s.", t.ident, pg.WithoutValues(e)).
 			WithFix("give the filter's columns the source's types on the target")
 	}
 	if err != nil {

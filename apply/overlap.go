@@ -11,7 +11,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/position"
 	"github.com/pgratchet/pgratchet/source"
 )
@@ -135,7 +134,7 @@ func (a *Applier) commitHalves(ctx context.Context, h *halves) (int, error) {
 		}
 	}
 	if err = cmp.Or(err, second); !errors.Is(err, errNotBegun) && !a.goStepwise(err) {
-		a.cfg.Log.Debug().Str("sqlstate", pg.State(err)).Msg("the halves of a batch could not overlap")
+		a.cfg.Log.Debug().Err(err).Msg("the halves of a batch could not overlap")
 		a.wholeUntil = a.commits + wholeCommits
 	}
 	return done, nil
@@ -159,10 +158,15 @@ func (a *Applier) commitFirst(ctx context.Context, h *halves) error {
 
 // commitSecond runs beside commitFirst, and changes nothing of the Applier but its second writer.
 func (a *Applier) commitSecond(ctx context.Context, conn *pgx.Conn, h *halves, verdict <-chan bool) error {
+	// Through pgx, which must forget what the connection's other users have prepared.
+	clearing, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if conn.DeallocateAll(clearing) != nil {
+		return errNotBegun
+	}
 	w := &a.second
 	w.pipe.attach(conn.PgConn())
 	defer w.pipe.watch(ctx)()
-	w.pipe.forget()
 	w.begin()
 	// Below the default deadlock_timeout, so that this half is the one to give way.
 	w.pipe.command("SET LOCAL lock_timeout = '500ms'")

@@ -192,6 +192,7 @@ func (a *Applier) Spooling(oid uint32) bool { return a.spooling[oid] }
 func (a *Applier) Join(ctx context.Context, oid uint32) error {
 	return a.alone(ctx, func() error {
 		a.edited, a.unsettled, a.states[oid] = true, true, position.TableReady
+		// A replay that is undone reloads the states. The table's name is saved at the end.
 		err := position.SaveTables(ctx, a.conn, a.cfg.Stream.ID, position.Table{OID: oid, State: position.TableReady})
 		if err != nil {
 			return err

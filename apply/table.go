@@ -63,11 +63,10 @@ const leaveSQL = "SELECT pg_catalog.set_config('role', 'none', true), pg_catalog
 // A column is a column of the target's table. The exported fields come from table.sql.
 type column struct {
 	Name string
-	// Declared is the column's type. Type, TypeOID and TypMod are what lies
-	// under any domains, and ModifiedType is Type with TypMod.
+	// Declared is the column's type. Type and TypeOID are what lies
+	// under any domains, and ModifiedType is Type with its modifier.
 	Declared, Type, ModifiedType string
 	TypeOID                      uint32
-	TypMod                       int32
 	// ArrayOID is a type for many values of the column, with elements of ElementOID.
 	ArrayOID, ElementOID uint32
 	Delimiter            string

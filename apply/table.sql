@@ -8,7 +8,6 @@ SELECT (
                 'Type', format_type(b.oid, -1),
                 'ModifiedType', format_type(b.oid, base.typmod),
                 'TypeOID', b.oid::int8,
-                'TypMod', base.typmod,
                 'ElementOID', b.oid::int8,
                 'ArrayOID', b.typarray::int8,
                 'Delimiter', b.typdelim,

@@ -79,7 +79,7 @@ func streamingSource(t *testing.T) *pgtest.Cluster {
 	if pgtest.SourceVersion(t) < 14 {
 		t.Skip("a transaction is streamed before its commit only from version 14 on")
 	}
-	return ownDB(t, pgtest.SourceVersion(t), map[string]string{"logical_decoding_work_mem": "8MB", "effective_cache_size": "64MB"}).Cluster
+	return ownDB(t, pgtest.SourceVersion(t), map[string]string{"logical_decoding_work_mem": "8MB"}).Cluster
 }
 
 func (r rig) awaitStreamed() {
@@ -189,13 +189,15 @@ func TestBacklogIsReadThroughSQLWhereTheSourceAllows(t *testing.T) {
 	const small = `DO $$ BEGIN FOR k IN 1..400 LOOP
 		INSERT INTO bulk SELECT -100 * k - i, repeat('x', 1500) FROM generate_series(1, 65) i;` + rigWrite + `; COMMIT; END LOOP; END $$`
 	for _, c := range []struct {
-		name, before, after string
-		fallback            bool
+		// meanwhile runs in a transaction that is open until the stream has given up on SQL.
+		name, before, after, meanwhile string
+		fallback                       bool
 	}{
 		{name: "small transactions", after: rigWrite},
 		{name: "a large one after them", after: bulk(1) + rigWrite},
 		{name: "no spare slot", before: "SELECT pg_create_physical_replication_slot('other')", after: rigWrite, fallback: true},
 		{name: "little temporary space", before: "ALTER ROLE ALL SET temp_file_limit = '1MB'", after: rigWrite, fallback: true},
+		{name: "a call that takes too long", after: rigWrite, meanwhile: "LOCK pg_publication_rel", fallback: true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -207,7 +209,12 @@ func TestBacklogIsReadThroughSQLWhereTheSourceAllows(t *testing.T) {
 			r.Source.Exec(t, c.after)
 			goal := r.write()
 
+			release := begin(t, r.Source, c.meanwhile)
 			sync := r.start("sync", "--log-level", "debug")
+			if c.meanwhile != "" {
+				sync.AwaitLog(t, loggedFallback)
+			}
+			release("ROLLBACK")
 			r.awaitSlot("confirmed_flush_lsn > $1", goal)
 			r.flows(sync)
 			require.Equal(t, c.fallback, strings.Contains(sync.Stderr(), loggedFallback), sync.Stderr())

@@ -209,12 +209,79 @@ func TestCopyWithoutASlot(t *testing.T) {
 }
 
 func TestKilledCopyStartsOver(t *testing.T) {
-	m := newMigration(t, largeSQL)
+	m := newMigration(t, largeSQL+"CREATE VIEW v AS SELECT 1 AS n; GRANT SELECT ON small TO PUBLIC")
 	m.killDuringCopy("copy", 1)
-	m.Source.Exec(t, "UPDATE large SET pad = 'new' WHERE id < 100; ALTER TABLE small ADD extra int DEFAULT 1; CREATE TABLE fresh (id int PRIMARY KEY)")
+	m.Source.Exec(t, `UPDATE large SET pad = 'new' WHERE id < 100; ALTER TABLE small ADD extra int DEFAULT 1; CREATE TABLE fresh (id int PRIMARY KEY);
+		CREATE OR REPLACE VIEW v AS SELECT 2 AS n; REVOKE SELECT ON small FROM PUBLIC; ALTER TABLE large ALTER pad SET DEFAULT 'd'`)
+	require.Contains(t, m.start("check").Wait(t).Require(t, 3).Stdout, "copy_unfinished")
 	m.refused("copy_unfinished", "copy", "--table", "small")
 	m.refused("copy_unfinished", "sync")
 	m.copied("copy")
 	m.RequireSame(t)
 	requireClean(t, m.Source, m.Target)
+}
+
+// A table of a few pages is copied after a large one, unlike a tiny one.
+const stagingSQL = largeSQL + "CREATE TABLE staging AS SELECT n FROM generate_series(1, 9000) n;"
+
+func TestCopyWaitsOutALock(t *testing.T) {
+	m := newLoneMigration(t, stagingSQL)
+	p := m.start("copy", "--rate-limit", "12MB")
+	m.Target.Await(t, "SELECT count(*) > 0 FROM large")
+	release := begin(t, m.Source, "LOCK staging")
+	p.AwaitLog(t, "waiting for a table that is locked")
+	release("COMMIT")
+	require.NotContains(t, p.Wait(t).Require(t, 0).Stderr, "will try again")
+	m.RequireSame(t)
+}
+
+func TestCopyGivesUpOnATableThatKeepsChanging(t *testing.T) {
+	m := newMigration(t, stagingSQL)
+	writes := startTraffic(t, m.Source, 1, "TRUNCATE staging; INSERT INTO staging SELECT %d FROM generate_series(1, 9000); COMMIT; SELECT pg_sleep(0.2)")
+	require.Contains(t, m.refused("table_keeps_changing", "copy", "--rate-limit", "24MB"), "staging")
+	writes.stop()
+	m.copied("copy")
+	m.RequireSame(t)
+}
+
+func TestTableThatLeavesAnUnfinishedCopyIsEmptied(t *testing.T) {
+	m := newMigration(t, largeSQL)
+	m.killDuringCopy("sync", 1)
+	m.sync("--exclude-table", "large")
+	requireTrue(t, m.Target, "count(*) = 0 FROM large")
+	m.sync("--table", "*.*")
+	m.RequireSame(t)
+}
+
+// Version 17 stopped lending the session's search_path to indexes and views, so an upgrade meets these.
+func TestFunctionsThatRelyOnTheSearchPath(t *testing.T) {
+	t.Parallel()
+	source := pgtest.Start(t, pgtest.Options{Version: 16}).NewDB(t)
+	source.Exec(t, "ALTER DATABASE "+source.Name+" SET search_path = app")
+	m := migrationOn(t, pgtest.Pair{Source: source, Target: shared.Target(t).NewDB(t)}, `CREATE SCHEMA app; SET search_path = app;
+		CREATE FUNCTION inner_half(n int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT n / 2';
+		CREATE FUNCTION half(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN inner_half(n); END';
+		CREATE TABLE t (id int PRIMARY KEY, halved int GENERATED ALWAYS AS (half(id)) STORED); CREATE INDEX ON t (half(id));
+		INSERT INTO t VALUES (2), (4);
+		CREATE MATERIALIZED VIEW total AS SELECT sum(half(id)) FROM t`)
+	require.Empty(t, m.sync().ViewsNotRefreshed)
+	m.requireAlike("TABLE app.total", "TABLE app.total")
+	m.Target.Exec(t, "DELETE FROM app.t WHERE id = 2")
+	m.start("verify", "--repair").Wait(t)
+	m.verify(0)
+	m.copied("resync", "--table", "app.t")
+	m.cutover()
+	m.verify(0)
+	requireTrue(t, m.Target, "bool_and(proconfig IS NULL) FROM pg_proc WHERE proname LIKE '%half'")
+}
+
+func TestViewThatCannotBeRefreshed(t *testing.T) {
+	m := newMigration(t, `CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
+		CREATE MATERIALIZED VIEW inverse AS SELECT 1 / id FROM t; CREATE MATERIALIZED VIEW sound AS TABLE t; INSERT INTO t VALUES (0)`)
+	require.Equal(t, []string{`"public"."inverse"`}, m.sync().ViewsNotRefreshed)
+	m.requireAlike("TABLE t", "TABLE sound")
+	require.Contains(t, m.refused("view_not_refreshed", "cutover", "--yes"), "division by zero")
+	m.Source.Exec(t, "DELETE FROM t WHERE id = 0")
+	m.cutover()
+	m.requireAlike("TABLE inverse", "TABLE inverse")
 }

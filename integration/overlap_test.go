@@ -14,23 +14,42 @@ const (
 	loggedWhole   = "the halves of a batch could not overlap"
 	// overlapWrites make a batch that is worth halving.
 	overlapWrites = 2000
+	// dawdleSQL makes a row of slow take the target a second, so that a second half gets ahead of the first.
+	dawdleSQL = `CREATE FUNCTION dawdle(id int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1); RETURN id; END';
+		CREATE INDEX ON slow (dawdle(id))`
 )
 
-// overlapRig has a backlog of rig writes, each with a new row of item, with sql after the first and before the last.
-// Writing a row of slow takes the target a second, so the second half gets ahead of the first.
+// overlapRig has a backlog of rig writes, each with a new row of item, between the statements first and last.
 func overlapRig(t *testing.T, cluster *pgtest.Cluster, first, last string) rig {
 	t.Helper()
 	r := newRig(t, pgtest.Pair{Source: cluster.NewDB(t), Target: shared.Target(t).NewDB(t)})
 	r.Source.Exec(t, "CREATE TABLE slow (id int PRIMARY KEY); CREATE TABLE item (id numeric PRIMARY KEY, pad text)")
 	r.catchUp()
-	r.Target.Exec(t, `CREATE FUNCTION dawdle(id int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1); RETURN id; END';
-		CREATE INDEX ON slow (dawdle(id))`)
+	r.Target.Exec(t, dawdleSQL)
 	r.behind(fmt.Sprintf(`DO $$ BEGIN SET synchronous_commit = off; INSERT INTO slow VALUES (1); %s;
 		FOR i IN 1..%d LOOP
 			IF i = %[2]d THEN %s; END IF;
 			INSERT INTO item VALUES (i, repeat('x', 500)); %s; COMMIT;
 		END LOOP; END $$`, first, overlapWrites, last, rigWrite))
 	return r
+}
+
+// With one pooled connection, the copies before and after the overlap use the one that it borrowed.
+func TestOverlapLeavesItsConnectionUsable(t *testing.T) {
+	t.Parallel()
+	r := ownSourceRig(t, pgtest.SourceVersion(t), nil)
+	r.Source.Exec(t, "CREATE TABLE slow (id int PRIMARY KEY); CREATE TABLE item (id int PRIMARY KEY, pad text)")
+	sync := r.follow("--max-connections", "3", "--log-level", "debug")
+	r.Target.Exec(t, dawdleSQL)
+	_, release := r.block()
+	r.Source.Exec(t, "INSERT INTO slow VALUES (1)")
+	r.Source.Exec(t, "DO $$ BEGIN FOR n IN 0..19 LOOP INSERT INTO item SELECT 1000 * n + i, repeat('x', 200) FROM generate_series(1, 1000) i; COMMIT; END LOOP; END $$")
+	r.awaitSlot("(SELECT write_lsn > $1 FROM pg_stat_replication WHERE pid = active_pid)", r.write())
+	release()
+	r.flows(sync)
+	require.Contains(t, sync.Stderr(), loggedOverlap)
+	r.Source.Exec(t, "ALTER TABLE item ADD luck float8 DEFAULT random()")
+	r.flows(sync)
 }
 
 func TestHalvesOfABatchOverlap(t *testing.T) {

@@ -108,6 +108,24 @@ func TestChangingTheSelection(t *testing.T) {
 	m.verify(0)
 }
 
+func TestWhatGoesWithASelection(t *testing.T) {
+	m := newMigration(t, shopSQL+`SELECT lo_from_bytea(7, 'object');
+		ALTER TABLE customers ADD hint text GENERATED ALWAYS AS (left(secret, 1)) STORED;
+		CREATE POLICY unlogged ON orders AS RESTRICTIVE USING (id NOT IN (SELECT n FROM audit.log));
+		CREATE TABLE parent (n int, m int); CREATE TABLE child () INHERITS (parent); INSERT INTO child VALUES (1), (9)`)
+	require.Contains(t, m.refused("selection_incomplete", "sync", "--exclude-table", "audit.log"), "unlogged")
+	m.start("sync", "--exclude-column", "parent.m").Wait(t).Require(t, 2)
+
+	flags := []string{"--table", "*.*", "--exclude-column", "customers.secret", "--filter", "parent: n > 5"}
+	require.Contains(t, m.start("check", flags...).Wait(t).Require(t, 0).Stdout, "customers_secret_idx")
+	m.sync(flags...)
+	m.Source.Exec(t, "INSERT INTO child VALUES (2), (8); SELECT lo_put(7, 0, 'changed')")
+	m.refused("selection_incomplete", "sync", "--exclude-table", "audit.log")
+	m.cutover()
+	m.requireAlike("SELECT * FROM parent WHERE n > 5", "TABLE parent")
+	m.requireAlike("SELECT id, name, lo_get(7) FROM customers", "SELECT *, lo_get(7) FROM customers")
+}
+
 func TestSchemaMadeByTheUser(t *testing.T) {
 	m := newMigration(t, `
 		CREATE TABLE items (id int PRIMARY KEY, name varchar(10), price numeric(6,2), at timestamp(3), ratio real);
@@ -168,6 +186,8 @@ func TestValueThatDoesNotFitIsRefused(t *testing.T) {
 	m := newMigration(t, "CREATE TABLE t (id int PRIMARY KEY, c text); INSERT INTO t VALUES (1, 'too long')")
 	m.Target.Exec(t, "CREATE TABLE t (id int PRIMARY KEY, c varchar(3))")
 	m.refused("copy_rejected", "sync")
+	m.Target.Exec(t, "ALTER TABLE t ALTER c TYPE int USING 0")
+	require.NotContains(t, m.refused("copy_rejected", "sync"), "too long", "no value but a key may reach a log")
 	m.Target.Exec(t, "ALTER TABLE t ALTER c TYPE text")
 	m.sync()
 	m.RequireSameRows(t)

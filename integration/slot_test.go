@@ -119,6 +119,19 @@ func TestSlotLostDuringTheCopyEndsIt(t *testing.T) {
 	r.RequireSameSchema(t)
 }
 
+func TestSlotLostDuringItsOwnResyncEndsIt(t *testing.T) {
+	t.Parallel()
+	r := cappedRig(t).with("--on-slot-loss", "resync")
+	r.Source.Exec(t, "CREATE TABLE bulk AS SELECT i, repeat('x', 1000) FROM generate_series(1, 5000) i")
+	r.catchUp()
+	r.outrunSlot()
+	sync := r.start("sync", "--rate-limit", "1kB")
+	sync.AwaitLog(t, "WAL budget")
+	r.outrunSlot()
+	r.refused(sync, "slot_lost_during_copy")
+	r.catchUp()
+}
+
 func TestSlotDroppedDuringTheCopyEndsIt(t *testing.T) {
 	t.Parallel()
 	r := sharedRig(t)

@@ -74,7 +74,7 @@ func scanPosition(row pgx.Row) (Position, error) {
 	return p, err
 }
 
-// Read returns the position, for display.
+// Read returns the stored position, without claiming it.
 func Read(ctx context.Context, conn *pgx.Conn, streamID string) (Position, error) {
 	return scanPosition(pg.Row(ctx, conn, "SELECT "+positionColumns+" FROM pgratchet.position WHERE stream_id = $1", streamID))
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -33,6 +34,9 @@ const (
 	// maxReread is the most old WAL that a call may pass over. A long transaction
 	// holds the restart LSN back, and then the walsender, which reads once, wins.
 	maxReread = 1 << 30
+	// maxDecoding is how long a call may take to its first row. WAL does not tell the
+	// size of a result, since values may be compressed there. It is within the silence that a link allows.
+	maxDecoding = 10 * time.Second
 	// advanceEvery is how often a long backlog lets the real slot release WAL.
 	advanceEvery = 30 * time.Second
 )
@@ -129,6 +133,13 @@ func (s *Stream) callUntilNear(ctx context.Context, ahead *lookahead, size ident
 	return err
 }
 
+// callSQL first marks the WAL. Its flushed part might end inside a record of an
+// idle open transaction, and the call would wait for the rest.
+const callSQL = "BEGIN; " + markSQL + `; COMMIT;
+SELECT set_config('temp_file_limit', '1GB', true) WHERE current_setting('is_superuser')::bool AND current_setting('temp_file_limit') = '-1';
+SET LOCAL logical_decoding_work_mem = %d;
+COPY (SELECT data FROM pg_logical_slot_get_binary_changes(%s)) TO STDOUT (FORMAT binary)`
+
 // call decodes the scratch slot up to an LSN, or about most messages. It returns
 // the slot's state after that, and the number of messages.
 //
@@ -140,16 +151,18 @@ func (s *Stream) call(ctx context.Context, ahead *lookahead, scratch string, slo
 		args = append(args, pg.Literal(o[0]), pg.Literal(o[1]))
 	}
 	steady, began := context.WithoutCancel(ctx), time.Now()
+	// The server's error then leaves the rest to the walsender.
+	decoding := time.AfterFunc(maxDecoding, func() { _ = s.conn.CancelRequest(ctx) })
+	stopClock := sync.OnceValue(decoding.Stop)
 	rows := rowWriter(func(message []byte) error {
+		stopClock()
 		if s.large = s.large || bytes.HasPrefix(message, []byte{'S'}); s.large {
 			return nil
 		}
 		return ahead.add(ctx, message)
 	})
-	// Without a mark the flushed WAL may end inside an open transaction's record, and the call would wait for the rest.
-	tag, err := s.conn.CopyTo(steady, rows, "BEGIN; "+markSQL+"; COMMIT; "+fmt.Sprintf(
-		"SET LOCAL logical_decoding_work_mem = %d; COPY (SELECT data FROM pg_logical_slot_get_binary_changes(%s)) TO STDOUT (FORMAT binary)",
-		slot.DecodingMemory>>10, strings.Join(args, ", ")))
+	tag, err := s.conn.CopyTo(steady, rows, fmt.Sprintf(callSQL, slot.DecodingMemory>>10, strings.Join(args, ", ")))
+	stopClock()
 	if err != nil {
 		return SlotState{}, 0, err
 	}

@@ -35,9 +35,9 @@ func query(ctx context.Context, conn *pgconn.PgConn, sql string) ([]string, erro
 	return row, nil
 }
 
-// Identify asks a replication connection which history it serves, and how far
+// identify asks a replication connection which history it serves, and how far
 // that goes. The result has no Slot.
-func Identify(ctx context.Context, conn *pgconn.PgConn) (identity.Server, error) {
+func identify(ctx context.Context, conn *pgconn.PgConn) (identity.Server, error) {
 	system, err := pglogrepl.IdentifySystem(ctx, conn)
 	if err != nil {
 		return identity.Server{}, fmt.Errorf("identify the source: %w", err)

@@ -45,7 +45,7 @@ func Dial(ctx context.Context, host pg.Host, silence time.Duration) (_ *Link, er
 
 // Identify asks which history the link serves, and how far that goes now.
 func (l *Link) Identify(ctx context.Context) (identity.Server, error) {
-	server, err := Identify(ctx, l.conn)
+	server, err := identify(ctx, l.conn)
 	if err == nil {
 		l.pin = &server.Pin
 	}

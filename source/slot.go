@@ -42,7 +42,7 @@ type SlotState struct {
 	// WaitsForStandbys is whether synchronized_standby_slots is set.
 	WaitsForStandbys bool
 	// DecodingMemory is the bytes that a backlog's decoding may take on the source:
-	// its own setting, or up to 256 MB on a machine that can spare them.
+	// its setting, or in place of the default up to 256 MB on a machine that can spare them.
 	DecodingMemory int64
 }
 
@@ -120,7 +120,7 @@ func Connect(ctx context.Context, host pg.Host, pin identity.Pin, job string) (*
 	if err != nil {
 		return nil, err
 	}
-	server, err := Identify(ctx, conn)
+	server, err := identify(ctx, conn)
 	if err == nil {
 		err = checkPin(pin, server.Pin)
 	}

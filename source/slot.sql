@@ -14,9 +14,8 @@ SELECT json_build_object(
     'Now', clock_timestamp(),
     'Sent', r.sent_lsn,
     'Received', r.write_lsn,
-    'DecodingMemory', greatest(pg_size_bytes(current_setting('logical_decoding_work_mem')),
-        least(pg_size_bytes(current_setting('effective_cache_size')) / 16, 256 << 20)),
+    'DecodingMemory', greatest(memory, CASE WHEN memory = 64 << 20 THEN least(pg_size_bytes(current_setting('effective_cache_size')) / 16, 256 << 20) END),
     'WaitsForStandbys', current_setting('synchronized_standby_slots', true) <> '')
-FROM (SELECT) AS one
+FROM pg_size_bytes(current_setting('logical_decoding_work_mem')) AS memory
 LEFT JOIN pg_replication_slots s ON s.slot_name = $1
 LEFT JOIN pg_stat_replication r ON r.pid = s.active_pid

@@ -117,6 +117,7 @@ func TestVariablesStandInForFlags(t *testing.T) {
 	var o pgratchet.CopyOptions
 	cmd := &cobra.Command{}
 	copyFlags(cmd, &o)
+	rateLimitFlag(cmd, &o.RateLimit)
 	a.streamCommand(cmd, nil)
 	if err := cmd.ParseFlags([]string{"--name", "wins", "--exclude-table", "x,y", "--filter", "users: password = 'a,b'"}); err != nil {
 		t.Fatal(err)

@@ -18,6 +18,7 @@ It needs no slot, so the source may have wal_level = replica or be a standby.`,
 	}
 	var o pgratchet.CopyOptions
 	copyFlags(cmd, &o)
+	rateLimitFlag(cmd, &o.RateLimit)
 	return a.streamCommand(cmd, func(ctx context.Context) error {
 		result, err := pgratchet.Copy(ctx, a.config, o)
 		if err != nil {
@@ -30,7 +31,7 @@ It needs no slot, so the source may have wal_level = replica or be a standby.`,
 	})
 }
 
-// copyFlags adds the flags that say what is copied, and how. Values are not split at commas, which names may hold.
+// copyFlags adds the flags that say what is copied. Values are not split at commas, which names may hold.
 func copyFlags(cmd *cobra.Command, o *pgratchet.CopyOptions) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&o.Tables, "table", nil, "take only the tables that match this pg_dump `pattern` (repeatable)")
@@ -38,7 +39,6 @@ func copyFlags(cmd *cobra.Command, o *pgratchet.CopyOptions) {
 	flags.StringArrayVar(&o.Filters, "filter", nil, "take only the rows that pass this `filter`, such as \"orders: id > 100\" (repeatable)")
 	flags.StringArrayVar(&o.ExcludeColumns, "exclude-column", nil, "leave out this `table.column` (repeatable)")
 	flags.BoolVar(&o.NoOwner, "no-owner", false, "leave out owners and grants")
-	rateLimitFlag(cmd, &o.RateLimit)
 }
 
 func rateLimitFlag(cmd *cobra.Command, limit *int64) {
@@ -49,8 +49,9 @@ func renderCopied(t *text, result report.Sync) {
 	t.line("Copied %s in %s.", count(result.RowsCopied, "row"), count(result.TablesCopied, "table"))
 }
 
-// renderSubstitutes lists what stands in on the target for the source's roles and tablespaces.
+// renderSubstitutes lists what the target could not get just as the source has it.
 func renderSubstitutes(t *text, result report.Sync) {
 	t.list("Roles created on the target, without login or powers", result.RolesCreated)
 	t.list("Tablespaces that the target lacks; their objects are in its default one", result.TablespacesMissing)
+	t.list("Materialized views that could not be refreshed on the target", result.ViewsNotRefreshed)
 }

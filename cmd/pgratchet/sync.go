@@ -24,6 +24,7 @@ SIGTERM or Ctrl-C finishes the batch in hand; even kill -9 loses nothing.`,
 	flags.BoolVar(&o.UntilCaughtUp, "until-caught-up", false, "exit once the target has all that the source had committed")
 	flags.StringVar(&o.Listen, "listen", "", "serve a status page, probes and metrics on this `host:port`")
 	copyFlags(cmd, &o.CopyOptions)
+	rateLimitFlag(cmd, &o.RateLimit)
 	startFlags(cmd, &o)
 	flags.Var((*lsn)(&o.SkipLSN), "skip-lsn", "leave out the one transaction that commits here, as a conflict names it")
 	choiceFlag(cmd, (*string)(&o.OnSlotLoss), "on-slot-loss", string(pgratchet.SlotLossRefuse), "what to do if the slot is lost",

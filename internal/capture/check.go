@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -31,10 +32,7 @@ func Problems(ctx context.Context, conn *pgx.Conn, scope catalog.Scope, describe
 		return nil, err
 	}
 	problems, err := obstacles(ctx, conn, tables)
-	if err != nil || len(scope.Include)+len(scope.Exclude) == 0 {
-		return problems, err
-	}
-	return append(problems, gaps(described)...), nil
+	return append(problems, Gaps(described)...), err
 }
 
 func obstacles(ctx context.Context, conn *pgx.Conn, tables []standing) ([]*fault.Refusal, error) {
@@ -66,10 +64,16 @@ func obstacles(ctx context.Context, conn *pgx.Conn, tables []standing) ([]*fault
 	return problems, nil
 }
 
-// gaps finds the selected tables that cannot be created without something unselected.
-func gaps(c catalog.Catalog) []*fault.Refusal {
+// Gaps finds the selected tables that cannot be created without something
+// unselected, or would show rows that a policy hides on the source.
+func Gaps(c catalog.Catalog) []*fault.Refusal {
 	var problems []*fault.Refusal
 	for _, o := range c {
+		if table := c[o.Parent]; o.Kind == catalog.KindPolicy && o.Unselected && !table.Unselected && strings.Contains(o.Definition, " AS RESTRICTIVE ") {
+			problems = append(problems, fault.Refuse(CodeIncomplete,
+				"The restrictive %s reads what the selection leaves out, and without it the target would show more rows.", c.Label(o)).
+				WithFix("Select all that it reads, or pass --exclude-table %s", table.Path()))
+		}
 		if o.Kind != catalog.KindTable || o.Unselected {
 			continue
 		}

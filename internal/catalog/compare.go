@@ -35,7 +35,7 @@ func Compare(source, target Catalog, sameMajor bool) []Difference {
 	}
 	for label, t := range theirs {
 		if !t.Unselected && !t.clone() {
-			found = append(found, Difference{label, "is only on the target"})
+			found = append(found, Difference{label, onlyOnTarget})
 		}
 	}
 	slices.SortFunc(found, func(a, b Difference) int {
@@ -145,3 +145,8 @@ func brief(text string) string {
 	}
 	return fmt.Sprintf("%.200q", strings.Join(strings.Fields(text), " "))
 }
+
+const onlyOnTarget = "is only on the target"
+
+// Extra reports whether the difference is an object that the source does not have.
+func (d Difference) Extra() bool { return d.Detail == onlyOnTarget }

@@ -3,6 +3,7 @@ package catalog
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 )
 
 // Scope says which part of the source a stream carries.
@@ -20,6 +21,11 @@ type Scope struct {
 
 // Pattern matches tables by two anchored PostgreSQL regular expressions.
 type Pattern struct{ Schema, Name string }
+
+// TakesLargeObjects follows pg_dump: they belong to no table, so naming tables leaves them out. *.* names none.
+func (s Scope) TakesLargeObjects() bool {
+	return len(s.Include) == 0 || slices.Contains(s.Include, Pattern{"^(.*)$", "^(.*)$"})
+}
 
 // Publication is the name of the stream's publication and of its slot.
 func (s Scope) Publication() string { return "pgratchet_" + s.StreamID }

@@ -171,7 +171,7 @@ func (f Fence) errLocked(ctx context.Context, conn *pgx.Conn) error {
 
 // try runs sql in the open transaction, and takes failure with one of these SQLSTATEs for success.
 func try(ctx context.Context, conn *pgx.Conn, sql string, tolerated ...string) error {
-	err := pg.Attempt(ctx, conn, func() error { return pg.Exec(ctx, conn, sql) })
+	err := pg.Try(ctx, conn, sql)
 	if slices.Contains(tolerated, pg.State(err)) {
 		return nil
 	}

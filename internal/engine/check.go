@@ -87,6 +87,9 @@ func (r *Runner) Check(ctx context.Context) (report.Check, error) {
 	if stream != nil && stream.Phase != position.Preparing {
 		in.Mode, in.Scope = preflight.ExistingStream, stream.Settings.Selection.Scope(stream.ID)
 	} else if in.Source != nil {
+		if in.Target != nil {
+			block(r.refuseUnfinishedCopy(ctx, in.Target))
+		}
 		selected, err := selection.Resolve(ctx, in.Source, r.options.Spec)
 		if err != nil {
 			return result, err

@@ -10,7 +10,6 @@ import (
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/preflight"
 	"github.com/pgratchet/pgratchet/internal/retry"
-	"github.com/pgratchet/pgratchet/internal/snapshot"
 	"github.com/pgratchet/pgratchet/position"
 	"github.com/pgratchet/pgratchet/report"
 )
@@ -49,6 +48,12 @@ func (r *Runner) Copy(ctx context.Context) (report.Sync, error) {
 // CopyUnfinished refuses to build on what an interrupted copy left.
 const CopyUnfinished fault.Code = "copy_unfinished"
 
+// TableKeepsChanging ends a copy that has started over maxCopyRestarts times.
+const (
+	TableKeepsChanging fault.Code = "table_keeps_changing"
+	maxCopyRestarts               = 2
+)
+
 // copySuffix makes the name of a copy's stream, which no user can give.
 const copySuffix = " (copy)"
 
@@ -63,14 +68,12 @@ func errCopyUnfinished() error {
 }
 
 // refuseUnfinishedCopy keeps a new stream from taking half-made tables for the user's own.
-func (s *session) refuseUnfinishedCopy(ctx context.Context) error {
-	return s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		left, err := position.Find(ctx, conn, s.cfg.Name+copySuffix)
-		if err == nil && left != nil && left.Phase == position.Copying {
-			return errCopyUnfinished()
-		}
-		return err
-	})
+func (r *Runner) refuseUnfinishedCopy(ctx context.Context, target *pgx.Conn) error {
+	left, err := position.Find(ctx, target, r.cfg.Name+copySuffix)
+	if err == nil && left != nil && left.Phase == position.Copying {
+		return errCopyUnfinished()
+	}
+	return err
 }
 
 func (s *session) copyOnce(ctx context.Context, resumed bool) error {
@@ -92,21 +95,24 @@ func (s *session) copyOnce(ctx context.Context, resumed bool) error {
 	if err != nil {
 		return err
 	}
-	done, err := s.copyAll(ctx, first)
-	if err == nil && !done {
-		return retry.Transient(snapshot.ErrChanged)
+	if _, err = s.copyAll(ctx, first); !stale(err) {
+		return err
 	}
-	return err
+	if s.copyRestarts++; s.copyRestarts <= maxCopyRestarts {
+		return retry.Transient(err)
+	}
+	return fault.Refuse(TableKeepsChanging, "The copy lost its snapshot %d times to a table that was truncated, rewritten or altered; the last time: %s.", s.copyRestarts, err).
+		WithFix("pause what does that and run again, or use pgratchet sync in an empty database: it copies only such a table again").Because(err)
 }
 
-// startOver discards the rows of an earlier run: with no slot, nothing can bring them to a new snapshot.
+// startOver discards the rows of an earlier run, and brings its schema to the new snapshot: with no slot, no stream does.
 func (s *session) startOver(ctx context.Context, first *firstView) error {
 	s.log.Info().Msg("an earlier copy did not finish; copying all rows again")
 	s.tally(func(r *report.Sync) { r.TablesCopied, r.RowsCopied = 0, 0 })
 	if err := s.startApplier(ctx); err != nil {
 		return err
 	}
-	if err := s.applier.SetState(ctx, tablesIn(s.applier.Catalog(), position.TableCopying)); err != nil {
+	if err := s.applier.SetState(ctx, tablesIn(s.applier.Catalog(), position.TableRebuilding)); err != nil {
 		return err
 	}
 	return s.alignSchema(ctx, first.catalog)

@@ -128,7 +128,9 @@ func (s *session) cutOver(ctx context.Context, o CutoverOptions, result *report.
 	switch {
 	case err == nil || s.stream == nil || s.stream.Phase != position.CuttingOver:
 	case errors.As(err, new(*fault.Refusal)): // the application must not stay fenced while an operator thinks
-		return errors.Join(err, s.abort(ctx))
+		if abortErr := s.abort(ctx); abortErr != nil {
+			return fmt.Errorf("the source may still be fenced; run pgratchet cutover --abort: %w. The cutover was being undone for %s", abortErr, err.Error())
+		}
 	default:
 		s.log.Warn().Msg("the source may be fenced until a cutover finishes, or is undone with --abort")
 	}
@@ -164,7 +166,7 @@ func (s *session) refuseDrift(ctx context.Context) error {
 		}
 		drift, err := s.compareSchemas(ctx, live, "")
 		// What only the target has was put there on purpose.
-		drift = slices.DeleteFunc(drift, func(d catalog.Difference) bool { return d.Detail == "is only on the target" })
+		drift = slices.DeleteFunc(drift, catalog.Difference.Extra)
 		if err != nil || len(drift) == 0 {
 			return err
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/dump"
 	"github.com/pgratchet/pgratchet/internal/pg"
-	"github.com/pgratchet/pgratchet/internal/schema"
 	"github.com/pgratchet/pgratchet/position"
 	"github.com/pgratchet/pgratchet/report"
 )
@@ -131,9 +130,16 @@ func (s *session) copyAll(ctx context.Context, first *firstView) (bool, error) {
 			tasks = append(tasks, c.begin(l, parts[l.OID]))
 		}
 	}
+	var small []task
 	for group := range slices.Chunk(tiny, min(len(tiny)/s.workers()+1, tinyTables)) {
-		tasks = append(tasks, c.copyTiny(group))
+		small = append(small, c.copyTiny(group))
 	}
+	// Small tables fill the gaps at the end. But they are the likeliest to be
+	// truncated, which costs a copy with no slot all its work.
+	if s.need.noSlot {
+		tasks, small = small, tasks
+	}
+	tasks = append(tasks, small...)
 	s.log.Info().Int("tables", len(loads)).Int64("bytes", c.progress.total.Load()).Int("workers", s.workers()).Msg("copying")
 	err = s.runTasks(ctx, tasks)
 	if c.progress.finish(); err != nil || c.missed.Load() {
@@ -176,13 +182,11 @@ func (s *session) finishCopy(ctx context.Context, first *firstView, rest []dump.
 			rest = append(rest, analysis(o.Schema, o.Name))
 		}
 	}
-	err := s.targets.With(ctx, "schema", func(ctx context.Context, conn *pgx.Conn) error {
-		if err := s.restore(ctx, conn, rest, nil); err != nil {
-			return err
-		}
-		return s.refreshViews(ctx, conn, first.catalog)
-	})
+	err := s.targets.With(ctx, "schema", func(ctx context.Context, conn *pgx.Conn) error { return s.restore(ctx, conn, rest, nil) })
 	if err != nil {
+		return err
+	}
+	if _, err := s.refreshViews(ctx, first.catalog); err != nil {
 		return err
 	}
 	if _, err := s.copyLargeObjects(ctx, first.Name); err != nil {
@@ -190,8 +194,4 @@ func (s *session) finishCopy(ctx context.Context, first *firstView, rest []dump.
 	}
 	_, err = s.copySequences(ctx, sequenceNames(first.catalog), nil, 0)
 	return err
-}
-
-func (s *session) refreshViews(ctx context.Context, target *pgx.Conn, c catalog.Catalog) error {
-	return pg.InTx(ctx, target, func() error { return schema.RefreshViews(ctx, target, c) })
 }

@@ -5,7 +5,9 @@ import (
 	"regexp"
 	"slices"
 	"sync/atomic"
+	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgratchet/pgratchet/internal/dump"
@@ -32,15 +34,29 @@ func (c *firstLoad) step(fn func(ctx context.Context, source, target *pgx.Conn) 
 	return func(ctx context.Context, source, target *pgx.Conn) ([]task, error) {
 		c.running.Add(1)
 		defer c.running.Add(-1)
-		err := eventually(ctx, target, func() error { return fn(ctx, source, target) })
-		if stale(err) {
-			c.missed.Store(true)
-			return nil, nil
-		} else if err != nil {
-			return nil, err
+		attempt := func() error { return eventually(ctx, target, func() error { return fn(ctx, source, target) }) }
+		err := attempt()
+		if pg.State(err) == pgerrcode.LockNotAvailable {
+			c.log.Info().Err(err).Msg("waiting for a table that is locked")
+		}
+		// The lock may be gone in a moment, and the snapshot is worth keeping.
+		for pg.State(err) == pgerrcode.LockNotAvailable && pg.Sleep(ctx, time.Second) == nil {
+			err = attempt()
+		}
+		if err != nil {
+			return nil, c.miss(err)
 		}
 		return next(), nil
 	}
+}
+
+// miss leaves a table that changed to a later snapshot, if the copy can join one. Other errors pass through.
+func (c *firstLoad) miss(err error) error {
+	if !stale(err) || c.need.noSlot {
+		return err
+	}
+	c.missed.Store(true)
+	return nil
 }
 
 // then returns a function that gives next once it has been called n times.
@@ -70,13 +86,11 @@ func (c *firstLoad) copyTiny(loads []*load) task {
 		var entries []dump.Entry
 		err := pg.InSnapshot(ctx, source, c.snapshot, func() error {
 			for _, l := range loads {
-				switch err := c.copyRows(ctx, source, target, l, snapshot.Whole(), snapshot.Options{Replace: true}, c.progress); {
-				case stale(err):
-					c.missed.Store(true)
-				case err != nil:
-					return err
-				default:
+				err := c.copyRows(ctx, source, target, l, snapshot.Whole(), snapshot.Options{Replace: true}, c.progress)
+				if err == nil {
 					copied, entries = append(copied, l), append(entries, c.indexes[l.OID]...)
+				} else if c.miss(err) != nil {
+					return err
 				}
 			}
 			return nil

@@ -33,6 +33,18 @@ func (s *session) fence(o CutoverOptions) cutover.Fence {
 	return fence
 }
 
+// ViewNotRefreshed refuses a cutover that would leave a materialized view without its rows.
+const ViewNotRefreshed fault.Code = "view_not_refreshed"
+
+func (s *session) requireViews(ctx context.Context) error {
+	failed, err := s.refreshViews(ctx, s.applier.Catalog())
+	if len(failed) == 0 {
+		return err
+	}
+	return fault.Refuse(ViewNotRefreshed, "The materialized view %s cannot be refreshed on the target: %s.", failed[0].View, failed[0].Reason).
+		WithFix("mend the cause, or do without its rows; on the source: REFRESH MATERIALIZED VIEW %s WITH NO DATA", failed[0].View)
+}
+
 // handOver does the bulky work, and then the least that must be done under the fence.
 func (s *session) handOver(ctx context.Context, o CutoverOptions, result *report.Cutover) error {
 	onSource := func(fn func(context.Context, *pgx.Conn) error) error { return s.sources.With(ctx, "cutover", fn) }
@@ -51,9 +63,7 @@ func (s *session) handOver(ctx context.Context, o CutoverOptions, result *report
 		func() error { return onSource(fence.Prepare) },
 		func() error { return s.publishReverse(ctx) },
 		copyRest,
-		func() error {
-			return s.targets.With(ctx, "cutover", func(ctx context.Context, conn *pgx.Conn) error { return s.refreshViews(ctx, conn, s.applier.Catalog()) })
-		},
+		func() error { return s.requireViews(ctx) },
 		func() error { return s.drainUntilQuick(ctx) },
 		func() error {
 			s.log.Info().Msg("raising the fence")

@@ -362,7 +362,7 @@ func (s *session) judge(err error, slot source.SlotState) error {
 	if !fault.Is(err, identity.SlotLost) && !fault.Is(err, identity.SlotMissing) {
 		return err
 	}
-	if s.stream.Phase == position.Copying && s.copyFraction != nil && slot.Exists && slot.Invalid != rowsRemoved {
+	if (s.stream.Phase == position.Copying || s.recopying.Load()) && s.copyFraction != nil && slot.Exists && slot.Invalid != rowsRemoved {
 		return s.errLostDuringCopy(slot, err) // between two sessions of this run
 	}
 	// An unfinished first copy is nobody's replica yet, so a new run starts it over.

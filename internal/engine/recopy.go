@@ -31,7 +31,9 @@ type outcome struct {
 
 // tendCopies starts a round if one is needed, and joins the tables that it has copied.
 func (s *session) tendCopies(ctx context.Context) error {
-	if s.round == nil && !s.applier.Ready() {
+	if s.applier.Ready() {
+		s.recopying.Store(false)
+	} else if s.round == nil {
 		if err := s.startRound(ctx); err != nil {
 			return err
 		}
@@ -180,7 +182,7 @@ func (s *session) replace(ctx context.Context, source, target *pgx.Conn, snapsho
 		if err := s.copyPart(copying, source, target, snapshotName, l, snapshot.Whole(), snapshot.Options{Replace: true}, p); err != nil {
 			return err
 		}
-		return pg.Exec(ctx, target, "ANALYZE (SKIP_LOCKED) "+l.Ident())
+		return schema.TryOnPath(ctx, target, "ANALYZE (SKIP_LOCKED) "+l.Ident(), s.searchPath)
 	})
 	if cause := context.Cause(copying); err != nil && stale(cause) {
 		return cause

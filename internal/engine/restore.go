@@ -206,12 +206,6 @@ func eventually(ctx context.Context, conn *pgx.Conn, fn func() error) error {
 		func(pgx.Tx) error { return fn() })
 }
 
-// tryScript runs SQL in the open transaction, and undoes all of it if any fails.
-func tryScript(ctx context.Context, target *pgx.Conn, sql string) error {
-	// The savepoint goes by itself: a syntax error would keep it from being made.
-	return pg.Attempt(ctx, target, func() error { return pg.Exec(ctx, target, sql) })
-}
-
 // restoreEntries runs entries in the open transaction: in one round trip, unless one needs attention.
 func (s *session) restoreEntries(ctx context.Context, target *pgx.Conn, entries ...dump.Entry) error {
 	if len(entries) > 1 && !slices.ContainsFunc(entries, func(e dump.Entry) bool { return e.Tablespace != "" }) {
@@ -219,7 +213,7 @@ func (s *session) restoreEntries(ctx context.Context, target *pgx.Conn, entries 
 		for i, e := range entries {
 			script[i] = e.SQL
 		}
-		if err := tryScript(ctx, target, strings.Join(script, "\n;\n")); pg.State(err) == "" || retry.Passing(err) {
+		if err := pg.Try(ctx, target, strings.Join(script, "\n;\n")); pg.State(err) == "" || retry.Passing(err) {
 			return err
 		}
 	}
@@ -234,21 +228,15 @@ func (s *session) restoreEntries(ctx context.Context, target *pgx.Conn, entries 
 // restoreEntry runs one entry in the open transaction. An object that exists is
 // left as it is: the user made it, or another stream, or an earlier run.
 func (s *session) restoreEntry(ctx context.Context, target *pgx.Conn, e dump.Entry) error {
-	try := func(sql string) error { return tryScript(ctx, target, sql) }
 	sql, err := s.inTablespace(ctx, target, e)
 	if err != nil {
 		return err
 	}
-	switch err = try(sql); pg.State(err) {
-	case pgerrcode.UndefinedFunction, pgerrcode.UndefinedTable, pgerrcode.UndefinedObject:
-		// A function in an index may rely on the application's search_path.
-		if try("SELECT set_config('search_path', "+pg.Literal(s.searchPath)+", true);\n"+sql+"\n; SET LOCAL search_path = pg_catalog") == nil {
-			return nil
-		}
+	switch err = schema.TryOnPath(ctx, target, sql, s.searchPath); pg.State(err) {
 	case pgerrcode.InsufficientPrivilege:
 		// Only a superuser can give an object to a role that could not have made it.
 		lent := fmt.Sprintf("GRANT CREATE ON SCHEMA %[1]s TO %[2]s;\n%[3]s\n; REVOKE CREATE ON SCHEMA %[1]s FROM %[2]s", pg.Ident(e.Schema), pg.Ident(e.Owner), sql)
-		if e.Schema != "" && e.Owner != "" && try(lent) == nil {
+		if e.Schema != "" && e.Owner != "" && pg.Try(ctx, target, lent) == nil {
 			return nil
 		}
 	case pgerrcode.DuplicateObject, pgerrcode.DuplicateTable, pgerrcode.DuplicateSchema, pgerrcode.DuplicateFunction, pgerrcode.InvalidTableDefinition:

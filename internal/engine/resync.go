@@ -9,7 +9,6 @@ import (
 
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/fault"
-	"github.com/pgratchet/pgratchet/internal/preflight"
 	"github.com/pgratchet/pgratchet/internal/selection"
 	"github.com/pgratchet/pgratchet/position"
 	"github.com/pgratchet/pgratchet/report"
@@ -18,12 +17,12 @@ import (
 // Resync copies the tables that match patterns again, or with none, everything under a new slot.
 func (r *Runner) Resync(ctx context.Context, patterns []string) (report.Sync, error) {
 	// Once the tables are marked, any run finishes the job.
-	marked := false
-	err := r.run(ctx, needs{turn: urgentTurn, newSlot: func() bool { return patterns == nil && !marked }}, func(ctx context.Context, s *session) error {
+	marked, all := false, len(patterns) == 0
+	err := r.run(ctx, needs{turn: urgentTurn, newSlot: func() bool { return all && !marked }}, func(ctx context.Context, s *session) error {
 		if err := s.requireStream(); err != nil {
 			return err
 		}
-		if patterns != nil && !marked {
+		if !all && !marked {
 			if err := s.markMatching(ctx, patterns); err != nil {
 				return err
 			}
@@ -36,15 +35,14 @@ func (r *Runner) Resync(ctx context.Context, patterns []string) (report.Sync, er
 		if err := s.start(ctx); err != nil {
 			return err
 		}
-		if err := s.catchUp(ctx); err != nil || patterns != nil {
+		if err := s.catchUp(ctx); err != nil || !all {
 			return err
 		}
 		if _, err := s.copyLargeObjects(ctx, ""); err != nil {
 			return err
 		}
-		return s.targets.With(ctx, "schema", func(ctx context.Context, conn *pgx.Conn) error {
-			return s.refreshViews(ctx, conn, s.applier.Catalog())
-		})
+		_, err := s.refreshViews(ctx, s.applier.Catalog())
+		return err
 	})
 	return r.result, err
 }
@@ -121,65 +119,4 @@ func (s *session) markRebuilding(ctx context.Context, tables []position.Table) e
 	s.stream.Settings.Looked = ""
 	defer s.stopStreaming(ctx)
 	return s.saveStream(ctx)
-}
-
-// reselect changes the stream's selection. A table that is new to it, or has
-// another filter or other columns, is copied; one that leaves it stays as it is.
-func (s *session) reselect(ctx context.Context) error {
-	old := s.stream.Settings.Selection
-	selected, err := s.resolve(ctx)
-	if err != nil {
-		return err
-	}
-	if err := s.startApplier(ctx); err != nil {
-		return err
-	}
-	s.stream.Settings.Selection = selected
-	live, err := s.describeSource(ctx, "")
-	if err != nil {
-		return err
-	}
-	var tables []position.Table
-	var added []string
-	for _, t := range live.Tables() {
-		known, ok := s.applier.Catalog().Table(t.OID)
-		omitted := func(a, b catalog.Column) bool { return a.Omitted == b.Omitted }
-		if !ok || old.Filter(t.Lineage).SQL() != selected.Filter(t.Lineage).SQL() || !slices.EqualFunc(known.Columns, t.Columns, omitted) {
-			tables = append(tables, position.Table{OID: t.OID, Name: t.Ident(), State: position.TableRebuilding})
-		}
-		if !ok {
-			added = append(added, t.Ident())
-		}
-	}
-	if err := s.refuseRows(ctx, added); err != nil {
-		return err
-	}
-	for _, t := range s.applier.Catalog().Tables() {
-		if o := live[catalog.Relation(t.OID)]; o != nil && o.Unselected {
-			tables = append(tables, position.Table{OID: t.OID, Name: t.Ident(), State: position.TableRebuilding})
-		}
-	}
-	s.log.Info().Int("tables", len(tables)).Msg("the selection has changed")
-	return s.markRebuilding(ctx, tables)
-}
-
-// refuseRows refuses tables that hold rows on the target which are not ours to replace.
-func (s *session) refuseRows(ctx context.Context, idents []string) error {
-	return s.targets.With(ctx, "check", func(ctx context.Context, conn *pgx.Conn) error {
-		for _, ident := range idents {
-			var found bool
-			err := conn.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", ident).Scan(&found)
-			if err == nil && found {
-				err = conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM ONLY "+ident+")").Scan(&found)
-			}
-			if err != nil {
-				return err
-			}
-			if found {
-				return fault.Refuse(preflight.CodeTargetNotEmpty, "Table %s is new to the stream, but already holds rows on the target.", ident).
-					WithFix("empty it on the target, or leave it out")
-			}
-		}
-		return nil
-	})
 }

@@ -93,7 +93,10 @@ type Runner struct {
 	checked        bool // the preflight checks have passed
 	wasLive        bool // the stream has been seen unfinished
 	budget         walbudget.Tracker
-	copyFraction   *float64 // how far the first copy got, if this run has worked on it
+	copyRestarts   int
+	// recopying is whether this run has replaced the slot, and is still copying under the new one.
+	recopying    atomic.Bool
+	copyFraction *float64 // how far the first copy got, if this run has worked on it
 
 	// current is the open session, for Status.
 	current atomic.Pointer[session]

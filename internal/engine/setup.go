@@ -86,7 +86,7 @@ func (s *session) create(ctx context.Context) (*firstView, error) {
 	if s.options.FromSlot != "" {
 		mode = preflight.AdoptSlot
 	}
-	if err := s.refuseUnfinishedCopy(ctx); err != nil {
+	if err := s.onTarget(ctx, s.refuseUnfinishedCopy); err != nil {
 		return nil, err
 	}
 	if err := s.register(ctx, mode); err != nil {
@@ -222,6 +222,7 @@ func (s *session) replaceSlot(ctx context.Context) error {
 		return err
 	}
 	s.slotGone = false
+	s.recopying.Store(true)
 	s.stream.Pin, s.stream.Settings.Adopted, s.stream.Settings.Looked = s.pin, nil, ""
 	if err := move(positionAt(s.pos.Epoch, 0), nil); err != nil {
 		return err

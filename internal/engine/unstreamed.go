@@ -9,8 +9,10 @@ import (
 
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/pg"
+	"github.com/pgratchet/pgratchet/internal/schema"
 	"github.com/pgratchet/pgratchet/internal/snapshot"
 	"github.com/pgratchet/pgratchet/position"
+	"github.com/pgratchet/pgratchet/report"
 )
 
 // Sequences, large objects and unlogged tables leave nothing to decode, so they are copied.
@@ -66,12 +68,24 @@ func (s *session) watchSequences(ctx context.Context) error {
 	return nil
 }
 
-// takesLargeObjects follows pg_dump: they belong to no table, so naming tables leaves them out.
-func (s *session) takesLargeObjects() bool { return len(s.stream.Settings.Selection.Include) == 0 }
+// refreshViews fills the materialized views, and returns those whose queries fail.
+func (s *session) refreshViews(ctx context.Context, c catalog.Catalog) (failed []schema.Unrefreshed, err error) {
+	err = s.targets.With(ctx, "schema", func(ctx context.Context, conn *pgx.Conn) error {
+		return pg.InTx(ctx, conn, func() error {
+			failed, err = schema.RefreshViews(ctx, conn, c, s.searchPath)
+			return err
+		})
+	})
+	for _, f := range failed {
+		s.log.Warn().Str("view", f.View).Str("error", f.Reason).Msg("could not refresh this materialized view on the target")
+		s.tally(func(r *report.Sync) { addNames(&r.ViewsNotRefreshed, f.View) })
+	}
+	return failed, err
+}
 
 // copyLargeObjects makes the target's large objects those of a snapshot, or else of now. It returns how many changed.
 func (s *session) copyLargeObjects(ctx context.Context, snapshotName string) (changed int, err error) {
-	if !s.takesLargeObjects() {
+	if !s.scope().TakesLargeObjects() {
 		return 0, nil
 	}
 	err = s.onBoth(ctx, "large objects", func(ctx context.Context, source, target *pgx.Conn) error {
@@ -121,7 +135,7 @@ func (s *session) copyUnlogged(ctx context.Context, stamps map[uint32]string) (c
 				}
 				stamps[t.OID], copied = stamp, append(copied, table.String())
 				return pg.InTx(ctx, target, func() error {
-					_, err := snapshot.Copy(ctx, source, target, table, snapshot.Whole(), snapshot.Options{Replace: true, SearchPath: s.searchPath})
+					_, err := snapshot.Copy(ctx, source, target, table, snapshot.Whole(), snapshot.Options{Replace: true})
 					return err
 				})
 			})

@@ -93,7 +93,7 @@ func (s *session) compare(ctx context.Context) (result report.Verify, err error)
 	}
 	err = s.onBoth(ctx, "verify", func(ctx context.Context, source, target *pgx.Conn) error {
 		sequences, err := verify.Sequences(ctx, source, target, sequenceNames(described))
-		if result.Other = append(result.Other, sequences...); err != nil || !s.takesLargeObjects() {
+		if result.Other = append(result.Other, sequences...); err != nil || !s.scope().TakesLargeObjects() {
 			return err
 		}
 		objects, err := verify.LargeObjects(ctx, source, target, s.stream.Settings.NoOwner)

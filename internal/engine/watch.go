@@ -121,7 +121,7 @@ func (s *session) watchSlot(ctx context.Context) error {
 		if !expected || !s.watched.slotExpected.Load() {
 			continue
 		}
-		copying := s.watched.firstCopy.Load()
+		copying := s.watched.firstCopy.Load() || s.recopying.Load()
 		// The first copy and the backlog route leave the slot inactive by design.
 		if slot.ActivePID != 0 || copying || s.watched.writer.Load() != nil && time.Since(s.lastCommit()) < 30*time.Second {
 			active = time.Now()
@@ -151,12 +151,22 @@ func (s *session) watchSlot(ctx context.Context) error {
 		}
 		if copying && time.Since(logged) >= budgetLogEvery {
 			logged = time.Now()
-			s.log.Info().Str("wal_status", slot.WALStatus).Int64("retained_bytes", budget.Retained).Int64("safe_wal_size", sample.Safe).
-				Int64("max_slot_wal_keep_size", sample.Limit).Int64("wal_bytes_per_second", int64(budget.Rate)).
-				Stringer("time_left", budget.Left.Round(time.Second)).Msg("WAL budget")
+			s.logBudget(sample, budget)
 		}
 	}
 	return nil
+}
+
+func (s *session) logBudget(sample walbudget.Sample, budget walbudget.Report) {
+	line := s.log.Info().Str("wal_status", sample.Status).Int64("retained_bytes", budget.Retained).
+		Int64("max_slot_wal_keep_size", sample.Limit).Int64("wal_bytes_per_second", int64(budget.Rate))
+	if sample.Limit >= 0 {
+		line = line.Int64("safe_wal_size", sample.Safe)
+	}
+	if budget.Left > 0 {
+		line = line.Stringer("time_left", budget.Left.Round(time.Second))
+	}
+	line.Msg("WAL budget")
 }
 
 // rowsRemoved is the one reason for a lost slot that a second copy need not meet again.
@@ -165,7 +175,7 @@ const rowsRemoved = "rows_removed"
 func (s *session) errLostDuringCopy(slot source.SlotState, cause error) error {
 	fraction := *s.copyFraction
 	err := fault.Refuse(SlotLostDuringCopy, "The stream's slot was dropped when the copy was %.0f%% done.", 100*fraction).
-		WithFix("run sync again, which starts the copy over").Because(cause)
+		WithFix("run the command again, which starts the copy over").Because(cause)
 	if slot.Exists {
 		err.Cause = fmt.Sprintf("The source invalidated the stream's slot (%s) when the copy was %.0f%% done. The same copy would fail again.", slot.Invalid, 100*fraction)
 		mend := "ALTER SYSTEM SET max_slot_wal_keep_size = '" + walbudget.Size(s.budget.Suggest(fraction)) + "'"

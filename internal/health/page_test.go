@@ -77,7 +77,7 @@ func TestPage(t *testing.T) {
 
 func TestPageWithBothSidesDown(t *testing.T) {
 	document := render(t, listen(t, func(context.Context) (report.Status, error) { return report.Status{}, errors.New("<b>refused</b>") }))
-	for _, want := range []string{`class="failing"`, "&lt;b&gt;refused", "What to do: Check the server"} {
+	for _, want := range []string{`class="failing"`, "&lt;b&gt;refused", "What to do: Check the connection string"} {
 		if !strings.Contains(document, want) {
 			t.Errorf("the page lacks %q:\n%s", want, document)
 		}

@@ -15,7 +15,7 @@ const (
 	// lagLimit is the lag beyond which a stream is no longer called healthy.
 	lagLimit = time.Minute
 
-	reachAdvice = "Check the server, the network and the login. A running sync waits, and goes on by itself."
+	reachAdvice = "Check the connection string, the server, the network and the login. A running sync waits out an outage."
 )
 
 // A Level says how soon somebody must look.

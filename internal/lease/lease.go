@@ -64,7 +64,7 @@ func (l Lease) Acquire(ctx context.Context, conn *pgx.Conn, urgent bool, waiting
 			return err
 		}
 		if got {
-			return l.Dismiss(ctx, conn)
+			return l.dismiss(ctx, conn)
 		}
 		if attempt == 2 { // the first may only have met another waiter's glance
 			waiting()
@@ -90,8 +90,8 @@ func (l Lease) try(ctx context.Context, conn *pgx.Conn, sql string, evict bool) 
 	return pg.Value[bool](ctx, conn, sql, l.key, wanted, held)
 }
 
-// Dismiss ends every enlisted session, and waits until they are gone.
-func (l Lease) Dismiss(ctx context.Context, conn *pgx.Conn) error {
+// dismiss ends every enlisted session, and waits until they are gone.
+func (l Lease) dismiss(ctx context.Context, conn *pgx.Conn) error {
 	for {
 		ended, err := pg.Column[bool](ctx, conn, "SELECT pg_terminate_backend(pid) FROM ("+holders+") h", l.key, enlisted)
 		if err != nil || len(ended) == 0 {

@@ -10,7 +10,7 @@ import (
 
 // Politely runs fn in a transaction that gives up any lock it cannot get at
 // once, and tries again until ctx ends. A statement that waits for a lock makes
-// the application queue behind it, so all DDL on the source goes through here.
+// the application queue behind it, so DDL on the source goes through here.
 // The timeout is below the default deadlock_timeout: we always give way first.
 func Politely(ctx context.Context, conn *pgx.Conn, fn func() error) error {
 	for {

@@ -137,3 +137,8 @@ func InSnapshot(ctx context.Context, conn *pgx.Conn, snapshot string, fn func() 
 	}
 	return err
 }
+
+// Try runs sql inside the open transaction, and leaves that usable if it fails.
+func Try(ctx context.Context, conn *pgx.Conn, sql string, args ...any) error {
+	return Attempt(ctx, conn, func() error { return Exec(ctx, conn, sql, args...) })
+}

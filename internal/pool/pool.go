@@ -91,9 +91,6 @@ func disconnect(conn *pgx.Conn) {
 	}
 }
 
-// Size returns the budget.
-func (p *Pool) Size() int { return p.config.Size }
-
 // Close waits for the connections on loan, and closes all of them.
 func (p *Pool) Close() { p.conns.Close() }
 

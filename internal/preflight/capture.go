@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pgratchet/pgratchet/internal/capture"
+	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/report"
 )
@@ -21,6 +22,7 @@ func (c *checker) checkCapture(ctx context.Context) error {
 		return err
 	}
 	c.reportOnePerFix(slices.DeleteFunc(problems, func(p *fault.Refusal) bool { return !c.streams() && p.Code != capture.CodeIncomplete }))
+	c.reportLeftOut()
 
 	owners, err := capture.CodeOwners(ctx, s.conn, c.objects)
 	if err != nil {
@@ -55,6 +57,20 @@ func (c *checker) checkCapture(ctx context.Context) error {
 	c.report(report.Change, CodeSourceSetUp, "The source gets a replication slot, a publication of the selected tables and a schema pgratchet%s.", triggers).
 		fix("pgratchet drop removes them all")
 	return c.checkIdentities(ctx)
+}
+
+// reportLeftOut names the parts of selected tables, and the views, that go with something that is left out.
+func (c *checker) reportLeftOut() {
+	var labels []string
+	for _, o := range c.objects {
+		if o.Unselected && o.Kind != catalog.KindTable && !c.objects[o.Parent].Lacks(0) {
+			labels = append(labels, c.objects.Label(o))
+		}
+	}
+	if slices.Sort(labels); len(labels) > 0 {
+		c.report(report.Warning, CodeLeftOut, "These need tables, rows or columns that the selection leaves out, and are left out too: %s.", some(labels)).
+			fix("widen the selection, or create what you need of them on the target")
+	}
 }
 
 // reportOnePerFix keeps a thousand tables of one owner from making a thousand findings.

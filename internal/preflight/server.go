@@ -185,7 +185,7 @@ func (c *checker) checkPowers(ctx context.Context) error {
 			fix("on the target: GRANT CREATE ON DATABASE %s TO %s;", t.Database, t.User)
 	}
 	if !t.MayTemp {
-		c.report(report.Blocker, CodePrivilege, "The role %s may not create temporary tables on the target.", t.User).
+		c.report(report.Blocker, CodePrivilege, "The role %s may not create temporary objects on the target, which array columns need.", t.User).
 			fix("on the target: GRANT TEMPORARY ON DATABASE %s TO %s;", t.Database, t.User)
 	}
 	no, err := denied(ctx, t.conn, "SET LOCAL session_replication_role = replica")

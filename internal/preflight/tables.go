@@ -70,7 +70,7 @@ func (c *checker) reportRowSecurity(s *server, tables []string) {
 // checkLargeObjects opens one object for each combination of owner and grants.
 func (c *checker) checkLargeObjects(ctx context.Context) error {
 	s := c.source
-	if s == nil || !c.copies() {
+	if s == nil || !c.copies() || !c.Scope.TakesLargeObjects() {
 		return nil
 	}
 	samples, err := pg.Collect[struct {

@@ -34,14 +34,14 @@ func EnsureRoles(ctx context.Context, conn *pgx.Conn, names []string) (created [
 	for _, r := range roles {
 		name := pg.Ident(r.Name)
 		if r.Missing {
-			if err := try(ctx, conn, "CREATE ROLE "+name+" NOLOGIN"); err != nil {
+			if err := pg.Try(ctx, conn, "CREATE ROLE "+name+" NOLOGIN"); err != nil {
 				return created, fmt.Errorf("create role %s: %w", name, err)
 			}
 			created = append(created, r.Name)
 		}
 		member, err := pg.Value[bool](ctx, conn, "SELECT pg_has_role($1::name, 'USAGE')", r.Name)
 		if err == nil && !member {
-			err = try(ctx, conn, "GRANT "+name+" TO CURRENT_USER")
+			err = pg.Try(ctx, conn, "GRANT "+name+" TO CURRENT_USER")
 		}
 		// Most roles are only granted to. Where membership is needed, that statement fails.
 		if err != nil && !isRejection(err) {

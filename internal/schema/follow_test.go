@@ -178,7 +178,11 @@ func TestRefreshViewsInDependencyOrder(t *testing.T) {
 		CREATE MATERIALIZED VIEW base AS TABLE t WITH NO DATA; CREATE OR REPLACE VIEW between_them AS SELECT id FROM base;
 		CREATE MATERIALIZED VIEW unfilled AS TABLE t WITH NO DATA`)
 	r.exec("REFRESH MATERIALIZED VIEW base; REFRESH MATERIALIZED VIEW top")
-	require.NoError(t, schema.RefreshViews(t.Context(), r.target, r.live()))
+	require.NoError(t, pg.InTx(t.Context(), r.target, func() error {
+		failed, err := schema.RefreshViews(t.Context(), r.target, r.live(), "public")
+		require.Empty(t, failed)
+		return err
+	}))
 	require.Equal(t, 1, r.count("top"))
 	require.Error(t, r.Target.Try("TABLE unfilled"))
 }

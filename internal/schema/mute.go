@@ -194,10 +194,10 @@ func muted(definition string) string {
 // where the role may, it does so in the catalog: VALIDATE would run the user's
 // functions over the whole table while a cutover holds writes.
 func (f *Follower) revalidate(ctx context.Context, conn *pgx.Conn, k check) error {
-	err := try(ctx, conn, "UPDATE pg_constraint SET convalidated = true WHERE (conrelid, contypid, conname) = ($1, $2, $3)",
+	err := pg.Try(ctx, conn, "UPDATE pg_constraint SET convalidated = true WHERE (conrelid, contypid, conname) = ($1, $2, $3)",
 		k.Table, k.Domain, k.Name)
 	if isRejection(err) {
-		err = try(ctx, conn, fmt.Sprintf("ALTER %s VALIDATE CONSTRAINT %s", k.Parent, pg.Ident(k.Name)))
+		err = pg.Try(ctx, conn, fmt.Sprintf("ALTER %s VALIDATE CONSTRAINT %s", k.Parent, pg.Ident(k.Name)))
 	}
 	if isRejection(err) {
 		f.Log.Warn().Err(err).Str("check", k.Name).Str("of", k.Parent).Msg("a check holds for new rows only")

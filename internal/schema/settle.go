@@ -3,11 +3,14 @@ package schema
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/pg"
@@ -83,7 +86,7 @@ func (f *Follower) Settle(ctx context.Context, conn *pgx.Conn) error {
 	}
 	var steps []step
 	for _, view := range inRefreshOrder(f.objects, views) {
-		steps = append(steps, step{object: view, sql: refreshSQL(f.objects, view)})
+		steps = append(steps, step{object: view, sql: refreshSQL(f.objects, view, c.SearchPath)})
 	}
 	if err := c.run(ctx, steps); err != nil {
 		return err
@@ -91,25 +94,31 @@ func (f *Follower) Settle(ctx context.Context, conn *pgx.Conn) error {
 	return f.flush(ctx, conn)
 }
 
-// RefreshViews fills the materialized views that are populated on the source.
-func RefreshViews(ctx context.Context, conn *pgx.Conn, c catalog.Catalog) error {
+// An Unrefreshed is a materialized view whose query fails on the target.
+type Unrefreshed struct{ View, Reason string }
+
+// RefreshViews fills the materialized views that are populated on the source, in the open transaction.
+// The source's rows may date from when a query still worked, so one that fails holds up no other.
+func RefreshViews(ctx context.Context, conn *pgx.Conn, c catalog.Catalog, searchPath string) (failed []Unrefreshed, err error) {
 	views := slices.DeleteFunc(slices.Collect(maps.Values(c)), func(o *catalog.Object) bool { return !o.Populated || o.Unselected })
 	for _, view := range inRefreshOrder(c, views) {
-		if err := pg.Exec(ctx, conn, refreshSQL(c, view)); err != nil {
-			return fmt.Errorf("refresh %s: %w", c.Label(view), err)
+		err := TryOnPath(ctx, conn, refreshSQL(c, view, searchPath), searchPath)
+		if e, _ := errors.AsType[*pgconn.PgError](err); e != nil && !conn.IsClosed() && (isRejection(e) || pgerrcode.IsConnectionException(e.Code)) {
+			failed = append(failed, Unrefreshed{c.Ident(view), pg.WithoutValues(e)}) // a connection can only be to a foreign server
+		} else if err != nil {
+			return nil, fmt.Errorf("refresh %s: %w", c.Label(view), err)
 		}
 	}
-	return nil
+	return failed, nil
 }
 
 // refreshSQL runs the view's query, as its owner, under the settings that an
 // application's functions expect.
-func refreshSQL(c catalog.Catalog, view *catalog.Object) string {
+func refreshSQL(c catalog.Catalog, view *catalog.Object, searchPath string) string {
 	if !view.Populated {
 		return "REFRESH MATERIALIZED VIEW " + c.Ident(view) + " WITH NO DATA"
 	}
-	return `SET LOCAL search_path = "$user", public; SET LOCAL row_security = on; REFRESH MATERIALIZED VIEW ` + c.Ident(view) +
-		"; SET LOCAL search_path = pg_catalog; SET LOCAL row_security = off"
+	return underPath("SET LOCAL row_security = on; REFRESH MATERIALIZED VIEW "+c.Ident(view)+"; SET LOCAL row_security = off", searchPath)
 }
 
 // inRefreshOrder puts each of views after those that it reads.

@@ -112,22 +112,9 @@ func (c *change) attempt(ctx context.Context, s step) error {
 }
 
 func (c *change) either(ctx context.Context, sql, fallback string) error {
-	err := c.tryPaths(ctx, sql)
+	err := TryOnPath(ctx, c.conn, sql, c.SearchPath)
 	if isRejection(err) && fallback != "" {
-		return c.tryPaths(ctx, fallback)
-	}
-	return err
-}
-
-// tryPaths tries sql again under the application's search_path if a name is not
-// found: a function in an index or a check may rely on it.
-func (c *change) tryPaths(ctx context.Context, sql string) error {
-	err := try(ctx, c.conn, sql)
-	switch pg.State(err) {
-	case pgerrcode.UndefinedFunction, pgerrcode.UndefinedTable, pgerrcode.UndefinedObject:
-		if c.SearchPath != "" {
-			return try(ctx, c.conn, "SELECT set_config('search_path', "+pg.Literal(c.SearchPath)+", true); "+sql+"; SET LOCAL search_path = pg_catalog")
-		}
+		return TryOnPath(ctx, c.conn, fallback, c.SearchPath)
 	}
 	return err
 }
@@ -140,11 +127,6 @@ func rehearsed(ctx context.Context, conn *pgx.Conn, sql string) error {
 		return err
 	}
 	return pg.Exec(ctx, conn, sql)
-}
-
-// try runs sql, and leaves the transaction usable if it fails.
-func try(ctx context.Context, conn *pgx.Conn, sql string, args ...any) error {
-	return pg.Attempt(ctx, conn, func() error { return pg.Exec(ctx, conn, sql, args...) })
 }
 
 // isRejection reports whether the server turned a statement down for what it

@@ -14,14 +14,16 @@ type table struct {
 	Name      string // SQL
 	Partition bool
 	Tree      []uint32 // the table and its partitions
+	Heirs     []uint32 // its inheritance children, and theirs
 }
 
 // An attribute is a row of columns.sql.
 type attribute struct {
 	Name      string
 	Generated bool
-	Key       bool   // in the primary key, the replica identity or the partition key
-	Base      string // the type in SQL, below any domains
+	Key       bool     // in the primary key, the replica identity or the partition key
+	Feeds     []string // the generated columns that read it
+	Base      string   // the type in SQL, below any domains
 	Domain    bool
 	Text      bool
 	Temporal  bool   // a date, a time or a range
@@ -63,10 +65,12 @@ func (r *resolver) omit(ctx context.Context, c column) error {
 		return c.errorf("%s has no column %s", t.Name, pg.Ident(c.name))
 	case t.Partition:
 		return c.errorf("%s is a partition, which has its parent's columns; name the partitioned table", t.Name)
-	case a.Key:
+	case len(t.Heirs) > 0:
+		return c.errorf("other tables inherit the columns of %s, so none can be left out", t.Name)
+	case a.Key || slices.ContainsFunc(a.Feeds, func(generated string) bool { return columns[generated].Key }):
 		return c.errorf("%s is part of a key of %s, without which its rows cannot be found on the target", pg.Ident(c.name), t.Name)
 	}
-	names := distinct(append(r.Omit[t.OID], c.name))
+	names := distinct(slices.Concat(r.Omit[t.OID], []string{c.name}, columns[c.name].Feeds))
 	if len(names) == len(columns) {
 		return c.errorf("no column of %s is left; use %s", t.Name, flagExcludeTable)
 	}
@@ -103,7 +107,12 @@ func (r *resolver) filter(ctx context.Context, f filter) error {
 				return err
 			}
 		}
-		r.Filters[t.OID] = append(r.Filters[t.OID], c)
+		for _, oid := range append([]uint32{t.OID}, t.Heirs...) {
+			if slices.Contains(r.omitted[oid], c.Column) {
+				return f.errorf("%s is left out of a table that inherits from %s", pg.Ident(c.Column), t.Name)
+			}
+			r.Filters[oid] = append(r.Filters[oid], c)
+		}
 	}
 	return nil
 }

@@ -12,6 +12,13 @@ SELECT a.attname::text,
                              WHERE d.classid = 'pg_class'::regclass AND d.objid = same.attrelid AND d.objsubid = same.attnum
                                AND d.refclassid = d.classid AND d.refobjid = d.objid AND d.refobjsubid = 0 AND d.deptype = 'i'))
        ),
+       -- A generated column depends on what it reads: itself up to version 14, and then through its expression.
+       ARRAY(SELECT DISTINCT g.attname::text
+             FROM pg_attribute g
+             JOIN pg_attrdef e ON (e.adrelid, e.adnum) = (g.attrelid, g.attnum)
+             JOIN pg_depend d ON (d.classid, d.objid, d.objsubid) IN ((e.tableoid, e.oid, 0), ('pg_class'::regclass::oid, g.attrelid, g.attnum::int))
+             WHERE g.attrelid = a.attrelid AND g.attgenerated <> '' AND g.attnum <> a.attnum
+               AND (d.refclassid, d.refobjid, d.refobjsubid) = ('pg_class'::regclass::oid, a.attrelid, a.attnum::int)),
        format_type(base.oid, -1),
        base.oid <> a.atttypid,
        base.typcollation <> 0,

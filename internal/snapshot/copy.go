@@ -33,9 +33,6 @@ type Options struct {
 	Freeze bool
 	// Replace deletes all old rows, which readers see until the commit. It overrides Freeze.
 	Replace bool
-	// SearchPath, unless empty, is set for the rest of the target's transaction,
-	// for the users' functions that writing a row calls.
-	SearchPath string
 	// Limit bounds the bytes a second. It may be nil.
 	Limit *rate.Limiter
 	// Progress, unless nil, receives the number of bytes passed since its last call.
@@ -54,7 +51,7 @@ func Copy(ctx context.Context, source, target *pgx.Conn, t Table, p Part, o Opti
 }
 
 // transfer copies the rows of a locked table that meet condition.
-func transfer(ctx context.Context, source, target *pgx.Conn, t Table, from Layout, condition string, o Options) (int64, error) {
+func transfer(ctx context.Context, source, target *pgx.Conn, t Table, from Layout, condition string, o Options) (_ int64, err error) {
 	to, err := DescribeTarget(ctx, target, t, t.Columns)
 	if err != nil {
 		return 0, err
@@ -72,8 +69,13 @@ func transfer(ctx context.Context, source, target *pgx.Conn, t Table, from Layou
 	} else if o.Freeze || o.Replace {
 		empty = "DELETE FROM " + to.From + ";"
 	}
-	if o.SearchPath != "" {
-		empty += "SELECT set_config('search_path', " + pg.Literal(o.SearchPath) + ", true);"
+	if t.SearchPath != "" {
+		empty += "SELECT set_config('search_path', " + pg.Literal(t.SearchPath) + ", true);"
+		defer func() {
+			if err == nil {
+				err = pg.Exec(ctx, target, "SET LOCAL search_path = pg_catalog")
+			}
+		}()
 	}
 	selected := fmt.Sprintf("FROM %s WHERE %s AND %s", from.From, t.Filter(), condition)
 
@@ -191,7 +193,7 @@ func rejected(t Table, err error) error {
 	if where != "" {
 		where = " (" + where + ")"
 	}
-	return fault.Refuse(CodeRowRejected, "The target rejects a row of %s: %s%s.", t, e.Message, where).
+	return fault.Refuse(CodeRowRejected, "The target rejects a row of %s: %s%s.", t, pg.WithoutValues(e), where).
 		WithFix("change the column or constraint on the target so that the row fits, or mend the row on the source").Because(err)
 }
 

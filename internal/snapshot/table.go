@@ -32,6 +32,8 @@ type Table struct {
 	Where string
 	// Binary is set if the binary form of every column is portable.
 	Binary bool
+	// SearchPath, unless empty, is the target's while rows are written, for the users' functions that this calls.
+	SearchPath string
 }
 
 // Ident returns the table's quoted, qualified name.
