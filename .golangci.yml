@@ -45,6 +45,8 @@ linters:
         - (*github.com/jackc/pgx/v5/pgconn.PgConn).Close
     exhaustive:
       default-signifies-exhaustive: true
+      # The kinds of object are an open set.
+      ignore-enum-types: catalog\.Kind$
     gocognit:
       min-complexity: 30
     nolintlint:

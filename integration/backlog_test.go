@@ -134,6 +134,7 @@ func TestLargeTransactionIsAppliedAheadOfItsCommit(t *testing.T) {
 		r := backlogRig(t, cluster.NewDB(t))
 		release := begin(t, r.Target, "INSERT INTO bulk VALUES (105000)")
 		end := begin(t, r.Source, bulk(1))
+		writeElsewhere(t, r.Source) // only flushed WAL counts as a backlog
 		sync := r.start("sync", "--log-level", "debug")
 		r.awaitWriter("wait_event_type = 'Lock'")
 		end("ROLLBACK")

@@ -49,10 +49,9 @@ func (r *Runner) Copy(ctx context.Context) (report.Sync, error) {
 const CopyUnfinished fault.Code = "copy_unfinished"
 
 // TableKeepsChanging ends a copy that has started over maxCopyRestarts times.
-const (
-	TableKeepsChanging fault.Code = "table_keeps_changing"
-	maxCopyRestarts               = 2
-)
+const TableKeepsChanging fault.Code = "table_keeps_changing"
+
+const maxCopyRestarts = 2
 
 // copySuffix makes the name of a copy's stream, which no user can give.
 const copySuffix = " (copy)"

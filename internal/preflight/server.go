@@ -167,7 +167,8 @@ func (c *checker) checkLikeness() {
 
 // checkPowers covers the privileges that belong to no table.
 func (c *checker) checkPowers(ctx context.Context) error {
-	if s := c.source; s != nil && c.streams() {
+	// An existing stream shows this by its replication connection, with no error in the server's log.
+	if s := c.source; s != nil && c.streams() && c.Mode != ExistingStream {
 		// The privilege is checked first, and then the call fails on its arguments.
 		if no, err := denied(ctx, s.conn, "SELECT pg_replication_slot_advance('', '0/0')"); err != nil {
 			return err
