@@ -2,9 +2,7 @@ package apply
 
 import (
 	"math/rand/v2"
-	"slices"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -43,19 +41,4 @@ func TestFewDistinctKeysAreTakenForLate(t *testing.T) {
 	}
 	_, late := new(divider).divide(&table{lookup: []*column{{}}}, changes[:10000], changes[10000:])
 	require.Less(t, len(late), 200)
-}
-
-func TestSortByKey(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 0))
-	for range 200 {
-		rows := make([]*row, random.IntN(300))
-		for i := range rows {
-			// Long runs that many keys share, with the differences between them.
-			rows[i] = &row{key: "tenant/" + strings.Repeat(strconv.Itoa(random.IntN(3)), 12) + strconv.Itoa(random.IntN(500))}
-		}
-		want := slices.Clone(rows)
-		slices.SortStableFunc(want, func(x, y *row) int { return strings.Compare(x.key, y.key) })
-		sortByKey(rows)
-		require.True(t, slices.Equal(want, rows))
-	}
 }

@@ -43,6 +43,24 @@ func sortByKey(rows []*row) {
 	}
 }
 
+// sweep sorts rows for a pass over their table. Passes take turns in direction, so
+// that each begins among the pages that the last left in the cache. Going one
+// way, a table that is a little too large for the cache would miss it every time.
+func (t *table) sweep(rows []*row) {
+	if sortByKey(rows); len(rows) < 2*stretch {
+		return
+	}
+	if t.backward = !t.backward; t.backward {
+		slices.Reverse(rows)
+		for few := range slices.Chunk(rows, stretch) {
+			slices.Reverse(few)
+		}
+	}
+}
+
+// stretch is the number of rows that even a backward pass takes in order, for the sake of the kernel's read-ahead.
+const stretch = 1024
+
 // prefetched yields rows. Sorted ones lie all over memory, so it first touches a
 // few at once: the processor then waits for them side by side.
 func prefetched(rows []*row) iter.Seq[*row] {

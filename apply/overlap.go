@@ -70,10 +70,21 @@ func (a *Applier) halve(ctx context.Context, batch []source.Event) (*halves, err
 		h.early, h.late = append(h.early, s.with(twin, early)), append(h.late, s.with(twin, late))
 	}
 	// A late row is written twice, where the whole batch would collapse it, and with nothing beside it.
-	if !a.cfg.AlwaysOverlap && d.late >= d.early/2 {
+	// A cold target does better with one pass over its rows, and readers ahead of that.
+	if !a.cfg.AlwaysOverlap && (d.late >= d.early/2 || a.isCold() && !mostlyInserts(batch)) {
 		return nil, nil
 	}
 	return h, nil
+}
+
+func mostlyInserts(batch []source.Event) bool {
+	inserts := 0
+	for i := range batch {
+		if batch[i].Kind == source.Insert {
+			inserts++
+		}
+	}
+	return 2*inserts > countChanges(batch)
 }
 
 func (s share) with(t *table, changes []*source.Event) share {

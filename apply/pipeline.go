@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -38,6 +39,9 @@ type pipeline struct {
 	expected []expectation
 	// outcome is set while a goroutine reads results, so that neither side can block the other.
 	outcome chan outcome
+	// done counts the round's statements that have run, and all of them once one has failed.
+	done     atomic.Int64
+	progress chan struct{}
 	// waiting is when the present wait on the socket began, or 0.
 	waiting atomic.Int64
 	// streaming mirrors whether outcome is set, and pid is conn's, for other goroutines.
@@ -78,6 +82,7 @@ const (
 // attach puts an idle pipeline on a connection.
 func (p *pipeline) attach(conn *pgconn.PgConn) {
 	p.conn, p.prepared, p.writeErr = conn, map[string]string{}, nil
+	p.progress = make(chan struct{}, 1)
 	p.pid.Store(conn.PID())
 }
 
@@ -163,6 +168,11 @@ func (p *pipeline) write(data []byte) {
 			return
 		}
 	}
+	p.transmit(data)
+}
+
+// transmit sends the buffer, and then data.
+func (p *pipeline) transmit(data []byte) {
 	if p.outcome == nil {
 		p.outcome = make(chan outcome, 1)
 		p.streaming.Store(true)
@@ -184,8 +194,28 @@ func (p *pipeline) send(data []byte) {
 	p.waiting.Store(0)
 }
 
+// keepWithin waits until at most n queued statements have yet to run.
+func (p *pipeline) keepWithin(n int) {
+	p.encode(&pgproto3.Flush{})
+	p.transmit(nil)
+	p.waiting.Store(time.Now().UnixNano())
+	defer p.waiting.Store(0)
+	for p.writeErr == nil && int64(len(p.expected)-n) > p.done.Load() {
+		<-p.progress
+	}
+}
+
+func (p *pipeline) report(done int) {
+	p.done.Store(int64(done))
+	select {
+	case p.progress <- struct{}{}:
+	default:
+	}
+}
+
 // read collects results up to the end of the round.
 func (p *pipeline) read() (o outcome) {
+	defer p.report(math.MaxInt)
 	for {
 		message, err := p.conn.ReceiveMessage(context.Background())
 		switch message := message.(type) {
@@ -194,8 +224,10 @@ func (p *pipeline) read() (o outcome) {
 		case *pgproto3.CommandComplete:
 			count, _ := strconv.Atoi(string(message.CommandTag[bytes.LastIndexByte(message.CommandTag, ' ')+1:]))
 			o.counts = append(o.counts, count)
+			p.report(len(o.counts))
 		case *pgproto3.ErrorResponse:
 			o.err = pgconn.ErrorResponseToPgError(message)
+			p.report(math.MaxInt)
 		case *pgproto3.ReadyForQuery:
 			return o
 		}
@@ -224,6 +256,7 @@ func (p *pipeline) sync(ctx context.Context) error {
 	}
 	expected, fresh := p.expected, p.fresh
 	p.buffer, p.expected, p.fresh, p.outcome = p.buffer[:0], p.expected[:0], nil, nil
+	p.done.Store(0)
 	defer clear(expected)
 	if o.err != nil {
 		for _, sql := range fresh {

@@ -21,11 +21,17 @@ type Reading struct {
 	keys      [][]byte
 }
 
-// readAheadFrom is the least rows of one table in a batch for which it pays.
-const readAheadFrom = 2000
+const (
+	// readAheadFrom is the least rows of one table in a batch for which it pays.
+	readAheadFrom = 2000
+	// readAheadBy is the readers' lead, in statements. Further ahead they would evict what is yet to be used.
+	readAheadBy = 4
+)
 
 // Readings delivers what other connections to the target should Read.
 func (a *Applier) Readings() <-chan Reading { return a.readings }
+
+func (w *writer) isCold() bool { return w.cold != nil && w.cold() }
 
 // offerReading passes on the keys of a statement, unless the readers are behind.
 func (w *writer) offerReading(t *table, params [][]byte) {

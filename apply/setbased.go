@@ -39,13 +39,13 @@ func (w *writer) writeSet(t *table, changes []*source.Event) bool {
 	if len(updates) > 0 && len(t.lookup)+len(t.columns) > maxArrays || len(deletes) > 0 && len(t.identity) == 0 {
 		return false
 	}
-	sortByKey(deletes)
+	t.sweep(deletes)
 	w.deleteSet(t, deletes)
 	if t.secondUnique {
 		// In the source's order a value is given up before it is taken again.
 		slices.SortFunc(updates, func(x, y *row) int { return cmp.Compare(x.last, y.last) })
 	} else {
-		sortByKey(updates)
+		t.sweep(updates)
 	}
 	w.updateSet(t, updates)
 	if t.lookup != nil { // random keys then visit each page of their index once
@@ -64,12 +64,12 @@ type sender struct {
 	statement statement
 	// split is the number of leading columns that take a row's old values.
 	split int
-	// readAhead is whether other connections should read the rows first.
+	// readAhead is whether it would pay for other connections to read the rows first, on a cold target.
 	readAhead bool
 }
 
 func (w *writer) newSender(t *table, s statement, columns []*column, rows int) *sender {
-	out := &sender{statement: s, split: len(t.finder()), readAhead: t.lookup != nil && rows >= readAheadFrom && w.cold != nil && w.cold()}
+	out := &sender{statement: s, split: len(t.finder()), readAhead: t.lookup != nil && rows >= readAheadFrom}
 	out.reset(columns, w.binary)
 	return out
 }
@@ -86,7 +86,8 @@ func (w *writer) flush(t *table, s *sender) {
 		return
 	}
 	params := s.finish()
-	if s.readAhead {
+	if s.readAhead && w.isCold() {
+		w.pipe.keepWithin(readAheadBy)
 		w.offerReading(t, params)
 	}
 	w.pipe.exec(s.statement, w.binary, params, expectation{rows: s.rows, table: t})

@@ -49,6 +49,8 @@ type table struct {
 
 	copy, insertOne, deleteOne, deleteSet statement
 	shapes                                map[string]*shape
+	// backward is the direction of the last sweep.
+	backward bool
 }
 
 // twin returns the table for another goroutine's use.
