@@ -202,7 +202,7 @@ func TestCopyWithoutASlot(t *testing.T) {
 	standby.Await(t, "SELECT count(*) > 0 FROM entries")
 	m.Target = target.NewDB(t)
 	m.from, m.to = standby.URL, m.Target.URL
-	m.copied("copy")
+	require.Equal(t, []string{`"public"."cache"`}, m.copied("copy").TablesLeftEmpty)
 	m.RequireSameSchema(t)
 	requireTrue(t, m.Target, "sum(balance) > 0 AND sum(balance) = (SELECT count(*) FROM entries) FROM accounts")
 	requireClean(t, m.Target)
@@ -284,4 +284,13 @@ func TestViewThatCannotBeRefreshed(t *testing.T) {
 	m.Source.Exec(t, "DELETE FROM t WHERE id = 0")
 	m.cutover()
 	m.requireAlike("TABLE inverse", "TABLE inverse")
+}
+
+func TestViewOverAServerOutOfReachDoesNotHoldTheStreamUp(t *testing.T) {
+	m := newMigration(t, `CREATE FUNCTION far() RETURNS int LANGUAGE plpgsql AS $$ BEGIN
+			IF to_regclass('pgratchet.position') IS NOT NULL THEN RAISE sqlclient_unable_to_establish_sqlconnection; END IF; RETURN 1; END $$;
+		CREATE MATERIALIZED VIEW near AS SELECT far()`)
+	require.Len(t, m.sync().ViewsNotRefreshed, 1)
+	m.Source.Exec(t, "REFRESH MATERIALIZED VIEW near")
+	m.sync("--give-up-after", "1ms")
 }

@@ -60,6 +60,13 @@ func TestTargetWithRowsIsRefused(t *testing.T) {
 	require.Equal(t, []string{"mine"}, pgtest.Column[string](t, r.Target, "SELECT note FROM journal"))
 }
 
+func TestHashOfAnEnumIsRefused(t *testing.T) {
+	m := newMigration(t, `CREATE TYPE e AS ENUM ('a'); CREATE TABLE hashed (a e) PARTITION BY HASH (a);
+		CREATE TABLE listed (a e) PARTITION BY LIST (a)`)
+	require.NotContains(t, m.refused("hashed_enum", "sync"), "listed")
+	m.sync("--exclude-table", "hashed")
+}
+
 func TestSourceAsTargetIsRefused(t *testing.T) {
 	t.Parallel()
 	r := sharedRig(t)

@@ -126,6 +126,28 @@ func TestWhatGoesWithASelection(t *testing.T) {
 	m.requireAlike("SELECT id, name, lo_get(7) FROM customers", "SELECT *, lo_get(7) FROM customers")
 }
 
+func TestLaterRestrictivePolicyFailsClosed(t *testing.T) {
+	m := newMigration(t, shopSQL+"CREATE POLICY late ON orders AS RESTRICTIVE USING (id > 0)")
+	const condition = "SELECT pg_get_expr(polqual, polrelid) FROM pg_policy"
+	m.sync("--exclude-table", "audit.log")
+	m.Source.Exec(t, "ALTER POLICY late ON orders USING (id NOT IN (SELECT n FROM audit.log))")
+	m.sync()
+	m.requireAlike("SELECT 'false'", condition)
+	m.verify(4)
+	m.refused("schemas_differ", "cutover", "--yes")
+
+	m.sync("--table", "*.*")
+	m.copied("resync", "--table", "orders")
+	m.requireAlike(condition, condition)
+
+	m.Source.Exec(t, "CREATE TABLE apart (n int)")
+	m.sync("--exclude-table", "apart")
+	m.Source.Exec(t, "CREATE POLICY brief ON orders AS RESTRICTIVE USING (id NOT IN (SELECT n FROM apart))")
+	m.Source.Exec(t, "DROP POLICY brief ON orders")
+	m.sync()
+	m.requireAlike(condition, condition)
+}
+
 func TestSchemaMadeByTheUser(t *testing.T) {
 	m := newMigration(t, `
 		CREATE TABLE items (id int PRIMARY KEY, name varchar(10), price numeric(6,2), at timestamp(3), ratio real);

@@ -46,6 +46,8 @@ type Sync struct {
 	RolesCreated []string `json:"roles_created,omitempty"`
 	// TablespacesMissing are those whose objects went to the target's default one.
 	TablespacesMissing []string `json:"tablespaces_missing,omitempty"`
+	// TablesLeftEmpty are unlogged, and so have no rows on the standby that was copied.
+	TablesLeftEmpty []string `json:"tables_left_empty,omitempty"`
 	// ViewsNotRefreshed are the materialized views whose queries failed on the target.
 	ViewsNotRefreshed []string `json:"views_not_refreshed,omitempty"`
 }

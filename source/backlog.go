@@ -49,7 +49,7 @@ func (s *Stream) readBacklog(ctx context.Context, slot SlotState) (identity.LSN,
 		least, size = 1, 64<<10
 	}
 	// A copy does not wait for synchronized standbys, and we must not outrun them.
-	if s.cfg.Route == tuning.RouteWalsender || s.cfg.Cautious || slot.WaitsForStandbys || !slot.worthACall(least) {
+	if s.cfg.Route == tuning.RouteWalsender || s.cfg.Cautious || time.Now().Before(s.cfg.BacklogFrom) || slot.WaitsForStandbys || !slot.worthACall(least) {
 		return slot.Confirmed, nil
 	}
 	s.backlogEnd = slot.WALEnd

@@ -35,7 +35,7 @@ const PublicationMissing fault.Code = "publication_missing"
 var (
 	// ErrBehind asks for a new Stream, which will find a backlog.
 	ErrBehind = errors.New("the walsender has fallen behind")
-	// ErrNeedsWalsender asks for tuning.RouteWalsender.
+	// ErrNeedsWalsender asks for a BacklogFrom in the future.
 	ErrNeedsWalsender = errors.New("the backlog cannot be read through SQL")
 	// ErrGuessedWrong asks for Cautious: a transaction was sent early, and did not commit next.
 	ErrGuessedWrong = errors.New("a large transaction did not commit next")
@@ -62,6 +62,8 @@ type Config struct {
 	// ReadSlot reads the slot through another connection.
 	ReadSlot func(context.Context) (SlotState, error)
 	Route    tuning.Route
+	// BacklogFrom is the time before which no backlog is read through SQL.
+	BacklogFrom time.Time
 	// Cautious starts on the walsender, and sends no transaction before its commit.
 	Cautious   bool
 	QueueBytes int

@@ -165,7 +165,7 @@ type behind struct {
 // to start past all that went before the run. Otherwise each new stream might
 // spend its time on reading the same WAL again.
 func (s *Stream) checkBehind(ctx context.Context) error {
-	if s.cfg.Route != tuning.RouteAuto || s.sent.Sub(s.behind.since) < behindAfter {
+	if s.cfg.Route != tuning.RouteAuto || s.sent.Sub(s.behind.since) < behindAfter || time.Now().Before(s.cfg.BacklogFrom) {
 		return nil
 	}
 	s.behind.since = s.sent

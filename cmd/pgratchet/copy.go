@@ -53,5 +53,6 @@ func renderCopied(t *text, result report.Sync) {
 func renderSubstitutes(t *text, result report.Sync) {
 	t.list("Roles created on the target, without login or powers", result.RolesCreated)
 	t.list("Tablespaces that the target lacks; their objects are in its default one", result.TablespacesMissing)
+	t.list("Unlogged tables that are empty, since a standby has no rows of them", result.TablesLeftEmpty)
 	t.list("Materialized views that could not be refreshed on the target", result.ViewsNotRefreshed)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -69,10 +68,10 @@ func obstacles(ctx context.Context, conn *pgx.Conn, tables []standing) ([]*fault
 func Gaps(c catalog.Catalog) []*fault.Refusal {
 	var problems []*fault.Refusal
 	for _, o := range c {
-		if table := c[o.Parent]; o.Kind == catalog.KindPolicy && o.Unselected && !table.Unselected && strings.Contains(o.Definition, " AS RESTRICTIVE ") {
+		if c.Exposes(o) {
 			problems = append(problems, fault.Refuse(CodeIncomplete,
 				"The restrictive %s reads what the selection leaves out, and without it the target would show more rows.", c.Label(o)).
-				WithFix("Select all that it reads, or pass --exclude-table %s", table.Path()))
+				WithFix("Select all that it reads, or pass --exclude-table %s", c[o.Parent].Path()))
 		}
 		if o.Kind != catalog.KindTable || o.Unselected {
 			continue

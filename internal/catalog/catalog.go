@@ -129,6 +129,12 @@ func (c Catalog) Narrow(objects Catalog) {
 	}
 }
 
+// Exposes reports whether o is a restrictive policy that the selection leaves
+// out of a table that it keeps, so that the target shows more rows than the source.
+func (c Catalog) Exposes(o *Object) bool {
+	return o.Kind == KindPolicy && o.Unselected && !c[o.Parent].Lacks(0) && strings.Contains(o.Definition, " AS RESTRICTIVE ")
+}
+
 // Lacks reports whether the selection keeps o, or its column, from the target.
 func (o *Object) Lacks(column int16) bool {
 	if o == nil {

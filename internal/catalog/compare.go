@@ -24,6 +24,8 @@ func Compare(source, target Catalog, sameMajor bool) []Difference {
 		t := theirs[label]
 		delete(theirs, label)
 		switch {
+		case source.Exposes(s):
+			found = append(found, Difference{label, "is restrictive, and reads what the selection leaves out"})
 		case s.Unselected || s.clone():
 		case t != nil:
 			for _, detail := range contrast(source.traits(s, s, sameMajor), target.traits(t, s, sameMajor)) {

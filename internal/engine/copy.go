@@ -5,6 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgratchet/pgratchet/identity"
 	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/lease"
 	"github.com/pgratchet/pgratchet/internal/pg"
@@ -41,6 +42,9 @@ func (r *Runner) Copy(ctx context.Context) (report.Sync, error) {
 		}
 		return s.dropTarget(ctx)
 	})
+	if fault.Is(err, identity.IdentityChanged) { // its own fix is for a stream
+		err = errCopyUnfinished()
+	}
 	r.result.AppliedLSN = 0
 	return r.result, err
 }
@@ -63,7 +67,7 @@ func (r *Runner) takeCopysName() {
 
 func errCopyUnfinished() error {
 	return fault.Refuse(CopyUnfinished, "The target holds a copy that did not finish, so its tables lack rows and indexes.").
-		WithFix("run pgratchet copy again with the options that it had, or start anew in an empty database")
+		WithFix("run pgratchet copy again with the source and the options that it had, or start anew in an empty database")
 }
 
 // refuseUnfinishedCopy keeps a new stream from taking half-made tables for the user's own.

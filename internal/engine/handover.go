@@ -42,7 +42,7 @@ func (s *session) requireViews(ctx context.Context) error {
 		return err
 	}
 	return fault.Refuse(ViewNotRefreshed, "The materialized view %s cannot be refreshed on the target: %s.", failed[0].View, failed[0].Reason).
-		WithFix("mend the cause, or do without its rows; on the source: REFRESH MATERIALIZED VIEW %s WITH NO DATA", failed[0].View)
+		WithFix("mend the cause; or, if nothing needs to read the view, on the source: REFRESH MATERIALIZED VIEW %s WITH NO DATA", failed[0].View)
 }
 
 // handOver does the bulky work, and then the least that must be done under the fence.

@@ -61,6 +61,7 @@ func (s *session) copyPart(ctx context.Context, source, target *pgx.Conn, snapsh
 func (s *session) copyRows(ctx context.Context, source, target *pgx.Conn, l *load, part snapshot.Part, o snapshot.Options, p *progress) error {
 	if l.unlogged && s.onStandby() {
 		s.log.Warn().Stringer("table", l).Msg("a standby has no rows of an unlogged table; leaving it empty")
+		s.tally(func(r *report.Sync) { addNames(&r.TablesLeftEmpty, l.Ident()) })
 		return nil
 	}
 	// Progress is in the table's bytes on disk, which its rows may fall short of or exceed.

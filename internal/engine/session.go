@@ -65,10 +65,12 @@ type session struct {
 	applier    *apply.Applier
 	stopAssist func()
 	reader     *source.Stream
-	// cautious is whether the last reader guessed wrong, and noBacklog whether the source refused that route.
-	cautious, noBacklog bool
-	round               *round
-	look                look
+	// cautious is whether the last reader guessed wrong.
+	cautious bool
+	// backlogFrom is when to try the backlog route again, after the source refused it.
+	backlogFrom time.Time
+	round       *round
+	look        look
 
 	// firm outlasts the command's context by the time that a batch may take to finish.
 	firm context.Context

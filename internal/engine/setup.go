@@ -17,6 +17,7 @@ import (
 	"github.com/pgratchet/pgratchet/internal/schema"
 	"github.com/pgratchet/pgratchet/internal/selection"
 	"github.com/pgratchet/pgratchet/position"
+	"github.com/pgratchet/pgratchet/report"
 	"github.com/pgratchet/pgratchet/source"
 )
 
@@ -223,6 +224,7 @@ func (s *session) replaceSlot(ctx context.Context) error {
 	}
 	s.slotGone = false
 	s.recopying.Store(true)
+	s.tally(func(r *report.Sync) { r.TablesCopied, r.RowsCopied = 0, 0 })
 	s.stream.Pin, s.stream.Settings.Adopted, s.stream.Settings.Looked = s.pin, nil, ""
 	if err := move(positionAt(s.pos.Epoch, 0), nil); err != nil {
 		return err

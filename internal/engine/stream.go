@@ -128,17 +128,13 @@ func (s *session) startReader(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	route := tuning.From(ctx).Route
-	if s.noBacklog {
-		route = tuning.RouteWalsender
-	}
 	link, err := s.spares.link.take(ctx, s.dialLink)
 	if err != nil {
 		return err
 	}
 	s.reader, err = source.Open(ctx, link, source.Config{
 		Pin: s.pin, Slot: slot, Publications: publications, Binary: binary, From: pos.LSN, Last: pos.Last, ReadSlot: s.readSlot,
-		Route: route, Cautious: s.cautious || s.options.SkipLSN >= pos.LSN, QueueBytes: queueBytes(ctx), Log: s.log,
+		Route: tuning.From(ctx).Route, BacklogFrom: s.backlogFrom, Cautious: s.cautious || s.options.SkipLSN >= pos.LSN, QueueBytes: queueBytes(ctx), Log: s.log,
 	})
 	return err
 }
@@ -185,7 +181,7 @@ func (s *session) step(ctx context.Context, limit identity.LSN) error {
 	switch {
 	case errors.Is(err, source.ErrNeedsWalsender):
 		s.log.Info().Err(err).Msg("reading through the walsender")
-		s.noBacklog = true
+		s.backlogFrom = time.Now().Add(10 * time.Minute)
 	case errors.Is(err, source.ErrGuessedWrong):
 		s.log.Debug().Err(err).Msg("reading it again")
 		s.cautious = true

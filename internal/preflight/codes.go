@@ -9,6 +9,7 @@ const (
 	CodeInRecovery        fault.Code = "in_recovery"
 	CodeWALLevel          fault.Code = "wal_level"
 	CodeNoFreeSender      fault.Code = "no_free_sender"
+	CodeHashedEnum        fault.Code = "hashed_enum"
 	CodeLeftOut           fault.Code = "dependents_left_out"
 	CodeConnectionBudget  fault.Code = "connection_budget"
 	CodePrivilege         fault.Code = "missing_privilege"

@@ -38,8 +38,8 @@ func (c *checker) checkSourceTables(ctx context.Context) (err error) {
 			oids = append(oids, o.OID)
 		}
 	}
-	var closed, unreadable, secured []string
-	if err := s.conn.QueryRow(ctx, sourceTablesSQL, oids).Scan(&closed, &unreadable, &secured); err != nil {
+	var closed, unreadable, secured, hashed []string
+	if err := s.conn.QueryRow(ctx, sourceTablesSQL, oids).Scan(&closed, &unreadable, &secured, &hashed); err != nil {
 		return err
 	}
 	if len(closed) > 0 {
@@ -51,6 +51,10 @@ func (c *checker) checkSourceTables(ctx context.Context) (err error) {
 			fix("on the source: GRANT SELECT ON %s TO %s;", strings.Join(unreadable, ", "), s.User)
 	}
 	c.reportRowSecurity(s, secured)
+	if len(hashed) > 0 && c.copies() {
+		c.report(report.Blocker, CodeHashedEnum, "These tables are partitioned by the hash of an enum, which differs on the target, so their rows would belong in other partitions: %s.", some(hashed)).
+			fix("partition them by LIST, or leave them out with --exclude-table, or start from a physical backup with --from-slot")
+	}
 
 	unlogged := slices.DeleteFunc(slices.Clone(c.tables), func(t catalog.Table) bool { return !t.Unlogged })
 	if len(unlogged) > 0 && c.streams() {

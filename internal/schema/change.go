@@ -81,6 +81,9 @@ func (c *change) converge(ctx context.Context, objects []*catalog.Object, olds c
 	}
 	p := plan{change: c}
 	for _, o := range objects {
+		if c.objects.Exposes(o) {
+			p.steps = append(p.steps, c.showNothing(o))
+		}
 		if o.Unselected {
 			continue
 		}
@@ -102,6 +105,14 @@ func (c *change) converge(ctx context.Context, objects []*catalog.Object, olds c
 	}
 	slices.SortStableFunc(p.steps, func(a, b step) int { return cmp.Compare(a.phase, b.phase) })
 	return c.run(ctx, p.steps)
+}
+
+// showNothing stands in for a restrictive policy that the target cannot have.
+// Hiding every row is the safe side, until an operator widens the selection.
+func (c *change) showNothing(policy *catalog.Object) step {
+	c.Log.Warn().Str("object", c.objects.Label(policy)).Msg("a restrictive policy reads what the selection leaves out; on the target it hides every row")
+	name := pg.Ident(policy.Name) + " ON " + c.objects.Ident(c.objects[policy.Parent])
+	return step{object: policy, phase: adorn, sql: "DROP POLICY IF EXISTS " + name + "; CREATE POLICY " + name + " AS RESTRICTIVE USING (false)"}
 }
 
 // finish stores the change and works out its effect. Empty lists the new tables
@@ -194,7 +205,7 @@ func (c *change) drop(ctx context.Context, gone []*catalog.Object) error {
 	}
 	var steps []step
 	for _, o := range slices.Backward(gone) {
-		if !o.Unselected && !o.Inherited && !o.IsIdentity && (!o.IsPart() || !going[o.Parent]) {
+		if (!o.Unselected || c.objects.Exposes(o)) && !o.Inherited && !o.IsIdentity && (!o.IsPart() || !going[o.Parent]) {
 			steps = append(steps, step{object: o, vital: o.Kind == catalog.KindTable, sql: c.dropSQL(o)})
 		}
 	}

@@ -37,11 +37,14 @@ func (f *Follower) Mute(ctx context.Context, conn *pgx.Conn) error {
 	return f.toggle(ctx, conn, checks, func(k check) bool { return k.Impure && !k.Muted })
 }
 
-// MuteUnvalidated mutes, until Settle, the NOT VALID checks that these tables' old rows may break.
+// MuteUnvalidated mutes, until Settle, the NOT VALID constraints that these tables' old rows may break.
 func (f *Follower) MuteUnvalidated(ctx context.Context, conn *pgx.Conn, oids ...uint32) error {
 	var refs []catalog.Ref
 	for member := range family(f.objects, oids...) {
 		refs = append(refs, catalog.Relation(member))
+	}
+	if err := f.liftNotNulls(ctx, conn, refs); err != nil {
+		return err
 	}
 	for ref, o := range f.objects {
 		if o.Kind == catalog.KindDomain {

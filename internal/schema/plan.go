@@ -164,7 +164,7 @@ func (p *plan) constraintSQL(o *catalog.Object) string {
 	if o.Impure {
 		definition = muted(definition)
 	}
-	if o.ConType == "c" || o.ConType == "f" {
+	if o.ConType == "c" || o.ConType == "f" || o.ConType == "n" {
 		return p.alter(parent) + "ADD CONSTRAINT " + pg.Ident(o.Name) + " " + definition
 	}
 	// Each partition gets its own, under the source's name, and is then attached.

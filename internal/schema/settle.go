@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -16,7 +15,7 @@ import (
 	"github.com/pgratchet/pgratchet/internal/pg"
 )
 
-// postpone leaves a foreign key, or a materialized view's rows, to Settle.
+// postpone leaves a constraint, or a materialized view's rows, to Settle.
 func (f *Follower) postpone(o *catalog.Object) {
 	f.put(o)
 	f.deferred[o.Ref] = true
@@ -52,6 +51,29 @@ func (c *change) liftKeys(ctx context.Context, objects []*catalog.Object, olds c
 		c.postpone(s.object)
 	}
 	return c.run(ctx, steps)
+}
+
+// liftNotNulls drops and postpones the NOT NULL constraints of these tables that are NOT VALID.
+func (f *Follower) liftNotNulls(ctx context.Context, conn *pgx.Conn, tables []catalog.Ref) error {
+	c := f.begin(conn, State{})
+	var steps []step
+	for _, table := range tables {
+		for ref := range f.parts[table] {
+			if o := f.objects[ref]; o.ConType == "n" && !o.Inherited && !o.Unselected {
+				steps = append(steps, step{object: o, sql: c.dropSQL(o)})
+			}
+		}
+	}
+	if len(steps) == 0 {
+		return nil
+	}
+	for _, s := range steps {
+		f.postpone(s.object)
+	}
+	if err := c.run(ctx, steps); err != nil {
+		return err
+	}
+	return f.flush(ctx, conn)
 }
 
 // Settle does what had to wait until no table was being copied.
@@ -103,8 +125,8 @@ func RefreshViews(ctx context.Context, conn *pgx.Conn, c catalog.Catalog, search
 	views := slices.DeleteFunc(slices.Collect(maps.Values(c)), func(o *catalog.Object) bool { return !o.Populated || o.Unselected })
 	for _, view := range inRefreshOrder(c, views) {
 		err := TryOnPath(ctx, conn, refreshSQL(c, view, searchPath), searchPath)
-		if e, _ := errors.AsType[*pgconn.PgError](err); e != nil && !conn.IsClosed() && (isRejection(e) || pgerrcode.IsConnectionException(e.Code)) {
-			failed = append(failed, Unrefreshed{c.Ident(view), pg.WithoutValues(e)}) // a connection can only be to a foreign server
+		if e, _ := errors.AsType[*pgconn.PgError](err); isRejection(err) {
+			failed = append(failed, Unrefreshed{c.Ident(view), pg.WithoutValues(e)})
 		} else if err != nil {
 			return nil, fmt.Errorf("refresh %s: %w", c.Label(view), err)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/pg"
@@ -132,9 +133,12 @@ func rehearsed(ctx context.Context, conn *pgx.Conn, sql string) error {
 // isRejection reports whether the server turned a statement down for what it
 // says, and not for a passing reason such as a lock, a full disk or a shutdown.
 func isRejection(err error) bool {
-	state := pg.State(err)
-	return state != "" && state != pgerrcode.LockNotAvailable && state != pgerrcode.ReadOnlySQLTransaction &&
-		!pgerrcode.IsConnectionException(state) && !pgerrcode.IsTransactionRollback(state) &&
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok || e.SeverityUnlocalized != "ERROR" { // so a connection exception is about a foreign server
+		return false
+	}
+	state := e.Code
+	return state != pgerrcode.LockNotAvailable && state != pgerrcode.ReadOnlySQLTransaction && !pgerrcode.IsTransactionRollback(state) &&
 		!pgerrcode.IsInsufficientResources(state) && !pgerrcode.IsOperatorIntervention(state) && !pgerrcode.IsSystemError(state)
 }
 

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -132,6 +133,12 @@ func (p *plan) columns(old, o *catalog.Object) {
 	if o.Kind == catalog.KindType {
 		noun, cascade = "ATTRIBUTE", " CASCADE"
 	}
+	if old.Props["type"].Do != "" && o.Props["type"].Do != "" { // a typed table's columns come and go with its type's
+		for i := range o.Attributes {
+			p.nullability(o, cmp.Or(old.Attribute(o.Attributes[i].Num), &catalog.Attribute{}), &o.Attributes[i])
+		}
+		return
+	}
 	stored := o.Kind == catalog.KindTable || o.Kind == catalog.KindType // a view's query decides its columns
 	for _, was := range old.Attributes {
 		if stored && o.Attribute(was.Num) == nil && (old.Bound == "" || o.Bound == "") {
@@ -176,6 +183,10 @@ func retyped(was, a *catalog.Attribute) bool {
 	return was.TypeOID != a.TypeOID || was.TypMod != a.TypMod || was.Collation != a.Collation
 }
 
+func namesObject(a *catalog.Attribute) bool {
+	return a.TypeOID < catalog.FirstUserOID && strings.HasPrefix(a.Type, "reg")
+}
+
 // addColumn gives the old rows the source's value for them. The default is not
 // run: it would give another answer here, and it is the user's code.
 func (p *plan) addColumn(o *catalog.Object, a *catalog.Attribute) {
@@ -203,6 +214,10 @@ func (p *plan) alterColumn(o *catalog.Object, was, a *catalog.Attribute) {
 	replace := p.alter(o) + "DROP COLUMN " + name + " CASCADE, ADD COLUMN " + columnSQL(a) + notNullSQL(a)
 	if was.Generated && !a.Generated && !a.Inherited {
 		p.shape(define, o, prefix+"DROP EXPRESSION", "")
+	}
+	// A regclass and its like hold each server's own OID, which no cast turns into the other's.
+	if retyped(was, a) && (namesObject(was) || namesObject(a)) {
+		p.recopy[o.OID] = true
 	}
 	switch {
 	case was.Inherited && a.Inherited || !retyped(was, a):

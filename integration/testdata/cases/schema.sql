@@ -266,3 +266,41 @@ CREATE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN
 -- stream
 ALTER TABLE t ADD g int GENERATED ALWAYS AS (f(id)) STORED;
 INSERT INTO t VALUES (2);
+
+-- case: a composite deep in a column gains an attribute whose binary form does not travel
+CREATE TYPE c AS (a int);
+CREATE DOMAIN many AS c[];
+CREATE TABLE holder(v many);
+CREATE TABLE t(id int PRIMARY KEY, h holder);
+-- stream
+ALTER TYPE c ADD ATTRIBUTE z regclass;
+INSERT INTO t VALUES (1, ROW(ARRAY[(2, 't')::c]));
+
+-- case: a typed table follows its type
+CREATE TYPE c AS (a int, b text, gone int);
+CREATE TABLE t OF c (PRIMARY KEY (gone));
+INSERT INTO t VALUES (1, 'a', 1);
+-- stream
+ALTER TYPE c ADD ATTRIBUTE z int CASCADE;
+UPDATE t SET z = 1;
+ALTER TYPE c RENAME ATTRIBUTE b TO renamed CASCADE;
+ALTER TYPE c DROP ATTRIBUTE gone CASCADE;
+UPDATE t SET renamed = 'b';
+ALTER TYPE c ALTER ATTRIBUTE a TYPE bigint CASCADE;
+INSERT INTO t VALUES (2, 'c', 2);
+
+-- case: an oid column becomes a regclass
+CREATE TABLE t(id int PRIMARY KEY, z oid);
+INSERT INTO t VALUES (1, 't'::regclass);
+-- stream
+ALTER TABLE t ALTER z TYPE regclass;
+
+-- case: NOT NULL constraints that are not valid
+-- since: 18
+CREATE TABLE t(id int PRIMARY KEY, old int, new int, later int);
+INSERT INTO t VALUES (1, NULL, NULL, 1);
+ALTER TABLE t ADD CONSTRAINT before NOT NULL old NOT VALID;
+-- stream
+ALTER TABLE t ADD CONSTRAINT since NOT NULL new NOT VALID, ADD CONSTRAINT proven NOT NULL later NOT VALID;
+ALTER TABLE t VALIDATE CONSTRAINT proven;
+ALTER TABLE t ALTER id TYPE bigint;

@@ -90,6 +90,19 @@ SELECT ARRAY(SELECT relid FROM family WHERE relid <> 0),
              UNION SELECT contypid FROM pg_constraint WHERE oid = ANY (oids) AND contypid <> 0
              UNION SELECT objid FROM subject WHERE class = 'pg_type'::regclass)
 INTO relations, types;
+-- A row type passes changes on to the tables that hold it, however deep, and to those that are of it.
+IF TG_TAG IN ('ALTER TYPE', 'ALTER TABLE', 'ALTER FOREIGN TABLE', 'CREATE VIEW') OR TG_EVENT = 'sql_drop' THEN
+  relations := relations || ARRAY(
+    WITH RECURSIVE holder (type) AS (
+      SELECT reltype FROM pg_class WHERE oid = ANY (relations) AND reltype <> 0
+      UNION
+      SELECT unnest(ARRAY(
+        SELECT CASE WHEN classid = refclassid THEN objid ELSE (SELECT reltype FROM pg_class WHERE oid = objid) END
+        FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND refobjid = type AND classid IN (refclassid, 'pg_class'::regclass)))
+      FROM holder)
+    SELECT relid FROM (SELECT (SELECT typrelid FROM pg_type WHERE oid = type) FROM holder) held (relid)
+    WHERE relid <> ALL (relations) AND (SELECT relkind IN ('r', 'p') AND relpersistence <> 't' FROM pg_class WHERE oid = relid));
+END IF;
 -- ATTACH and DETACH leave the parent and its other partitions as they were.
 IF TG_TAG = 'ALTER TABLE' AND TG_EVENT = 'ddl_command_end' AND EXISTS (SELECT FROM pg_class WHERE oid = ANY (oids) AND relkind = 'p') THEN
   relations := ARRAY(

@@ -34,7 +34,8 @@ SELECT k.oid, {{template "schema_name" "k.connamespace"}} AS schema, k.conname A
     SELECT FROM {{template "tree" "k.confrelid"}} referenced
     WHERE {{template "filtered" "referenced.oid"}} OR NOT {{template "selected" "referenced.oid"}}) AS unselected
 FROM pg_constraint k
-WHERE k.contype IN ('c', 'f', 'p', 'u', 'x')
+-- A valid NOT NULL is described with its column.
+WHERE (k.contype IN ('c', 'f', 'p', 'u', 'x') OR k.contype = 'n' AND NOT k.convalidated)
   -- The server keeps a copy of a foreign key for each partition that it refers to.
   AND NOT EXISTS (SELECT FROM pg_constraint up WHERE up.oid = k.conparentid AND up.confrelid <> k.confrelid)
 {{end}}
