@@ -17,7 +17,7 @@ type divider struct {
 	// taken has the keys for which a change must wait, and counted those of the second half.
 	taken, counted keySet
 	values         []source.Value
-	// early and late count the distinct keys of each part.
+	// early and late count the distinct keys of each part, and late the other costs too.
 	early, late int
 }
 
@@ -49,7 +49,7 @@ var keySeed = maphash.MakeSeed()
 
 // divide parts one table's changes in the second half, and adds to the counts.
 func (d *divider) divide(t *table, first, second []*source.Event) (early, late []*source.Event) {
-	if t.lookup == nil {
+	if d.late += tableCost; t.lookup == nil {
 		return d.divideKeyless(first, second)
 	}
 	d.taken.clearFor(len(first) + len(second))
@@ -90,8 +90,12 @@ func (d *divider) divideKeyless(first, second []*source.Event) (early, late []*s
 	return second[:n], second[n:]
 }
 
-// scanCost is what a second scan of a table counts for, in rows. It outweighs any batch.
-const scanCost = 1 << 20
+// What halving costs besides, in rows: a second session must open each table and
+// plan its statements, and a second scan of one outweighs any batch.
+const (
+	tableCost = 50
+	scanCost  = 1 << 20
+)
 
 // hashes returns those of the row's key before and after a change.
 func (d *divider) hashes(t *table, e *source.Event) (was, is uint64) {

@@ -31,7 +31,6 @@ func TestEarlyChangesCommuteWithTheFirstHalf(t *testing.T) {
 		}
 	}
 	require.Greater(t, d.early, 1000)
-	require.Greater(t, d.late, 1000)
 }
 
 func TestFewDistinctKeysAreTakenForLate(t *testing.T) {

@@ -146,9 +146,13 @@ func (c *firstLoad) partTasks(l *load, done []snapshot.Part) (tasks []task) {
 	if len(plan) == 0 {
 		return next()
 	}
+	var hinter snapshot.Hinter
 	for _, part := range slices.Backward(plan) {
 		tasks = append(tasks, c.step(func(ctx context.Context, source, target *pgx.Conn) error {
-			if err := c.copyPart(ctx, source, target, c.snapshot, l, part, snapshot.Options{}, c.progress); err != nil {
+			err := hinter.Around(ctx, target, l.Table, func() error {
+				return c.copyPart(ctx, source, target, c.snapshot, l, part, snapshot.Options{}, c.progress)
+			})
+			if err != nil {
 				return err
 			}
 			return position.SavePart(ctx, target, c.stream.ID, position.Part{OID: l.OID, From: part.From, To: part.To, FileNode: l.size.FileNode})
