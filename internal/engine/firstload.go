@@ -124,10 +124,14 @@ func (c *firstLoad) begin(l *load, finished []position.Part) task {
 			return c.ready(ctx, target, l)
 		}, none)
 	}
-	return c.step(func(ctx context.Context, source, target *pgx.Conn) (err error) {
+	return c.step(func(ctx context.Context, source, target *pgx.Conn) error {
 		if done != nil {
-			if done, err = c.refresh(ctx, source, target, l, done); done != nil || err != nil {
-				return err
+			kept, err := c.refresh(ctx, source, target, l, done)
+			if err != nil {
+				return err // done stays, for the next attempt
+			}
+			if done = kept; done != nil {
+				return nil
 			}
 		}
 		if err := position.ForgetCopies(ctx, target, c.stream.ID, l.OID); err != nil {
