@@ -15,6 +15,7 @@ func TestEarlyChangesCommuteWithTheFirstHalf(t *testing.T) {
 	key := []*column{{field: 0}, {field: 1}}
 	var d divider
 	var c collapser
+	waited := 0
 	for seed := range uint64(1000) {
 		from, to := model{width: len(key), random: rand.New(rand.NewPCG(seed, 0))}, model{width: len(key)}
 		for range 10 {
@@ -24,6 +25,7 @@ func TestEarlyChangesCommuteWithTheFirstHalf(t *testing.T) {
 			}
 			first := changes[:len(changes)/2]
 			early, late := d.divide(&table{lookup: key}, first, changes[len(first):])
+			waited += len(late)
 			for _, part := range [][]*source.Event{early, first, late} {
 				to.apply(t, c.collapse(part, key))
 			}
@@ -31,6 +33,7 @@ func TestEarlyChangesCommuteWithTheFirstHalf(t *testing.T) {
 		}
 	}
 	require.Greater(t, d.early, 1000)
+	require.Greater(t, waited, 1000)
 }
 
 func TestFewDistinctKeysAreTakenForLate(t *testing.T) {

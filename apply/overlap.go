@@ -45,7 +45,11 @@ const (
 
 // halve returns nil for a batch that cannot overlap, or would gain little.
 func (a *Applier) halve(ctx context.Context, batch []source.Event) (*halves, error) {
-	if a.cfg.Borrow == nil || len(a.spooling) > 0 || !a.cfg.AlwaysOverlap && (a.cfg.Plain || a.pendingBytes < overlapFrom) || a.commits < a.wholeUntil {
+	if a.cfg.Borrow == nil || len(a.spooling) > 0 || a.commits < a.wholeUntil {
+		return nil, nil
+	}
+	// A cold target does better with one pass over its rows, and readers ahead of that.
+	if !a.cfg.AlwaysOverlap && (a.cfg.Plain || a.pendingBytes < overlapFrom || a.isCold() && !mostlyInserts(batch)) {
 		return nil, nil
 	}
 	cut := (len(batch) + 1) / 2
@@ -70,8 +74,7 @@ func (a *Applier) halve(ctx context.Context, batch []source.Event) (*halves, err
 		h.early, h.late = append(h.early, s.with(twin, early)), append(h.late, s.with(twin, late))
 	}
 	// A late row is written twice, where the whole batch would collapse it, and with nothing beside it.
-	// A cold target does better with one pass over its rows, and readers ahead of that.
-	if !a.cfg.AlwaysOverlap && (d.late >= d.early/2 || a.isCold() && !mostlyInserts(batch)) {
+	if !a.cfg.AlwaysOverlap && d.late >= d.early/2 {
 		return nil, nil
 	}
 	return h, nil

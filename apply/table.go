@@ -215,7 +215,7 @@ func (a *Applier) newTable(relation *source.Relation, d *description) (*table, e
 	t.replaceable = relation.Full && len(t.extra) == 0
 	t.chooseLookup(d, onTarget)
 	if d.RunsCode {
-		t.enter = "SELECT set_config('search_path', " + pg.Literal(a.cfg.SearchPath) + ", true)"
+		t.enter = pg.UseSearchPath(a.cfg.SearchPath)
 		if d.Owner != "" {
 			t.enter += ", set_config('role', " + pg.Literal(d.Owner) + ", true)"
 		}

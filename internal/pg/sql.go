@@ -142,3 +142,11 @@ func InSnapshot(ctx context.Context, conn *pgx.Conn, snapshot string, fn func() 
 func Try(ctx context.Context, conn *pgx.Conn, sql string, args ...any) error {
 	return Attempt(ctx, conn, func() error { return Exec(ctx, conn, sql, args...) })
 }
+
+// UseSearchPath returns SQL that sets search_path for the rest of the transaction, or until PinSearchPath.
+func UseSearchPath(path string) string {
+	return "SELECT set_config('search_path', " + Literal(path) + ", true)"
+}
+
+// PinSearchPath goes back to the path that every session of ours begins with.
+const PinSearchPath = "SET LOCAL search_path = pg_catalog"

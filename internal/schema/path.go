@@ -10,12 +10,13 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/pg"
 )
 
 // pathlessSQL lists the users' routines that look names up in their caller's search_path.
 const pathlessSQL = `SELECT p.oid::regprocedure::text FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
-	WHERE p.oid >= 16384 AND p.prokind IN ('f', 'p') AND l.lanname NOT IN ('c', 'internal') AND pg_has_role(p.proowner, 'USAGE')
+	WHERE p.oid >= $1 AND p.prokind IN ('f', 'p') AND l.lanname NOT IN ('c', 'internal') AND pg_has_role(p.proowner, 'USAGE')
 	AND NOT EXISTS (SELECT FROM unnest(p.proconfig) setting WHERE starts_with(setting, 'search_path='))
 	AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e')`
 
@@ -33,7 +34,7 @@ func TryOnPath(ctx context.Context, conn *pgx.Conn, sql, searchPath string) erro
 	}
 	// From version 17, building an index or refreshing a view ignores the session's
 	// path. The routines get it as their own for the moment, in one transaction at a time.
-	routines, err := pg.Column[string](ctx, conn, pathlessSQL)
+	routines, err := pg.Column[string](ctx, conn, pathlessSQL, uint32(catalog.FirstUserOID))
 	if err != nil {
 		return err
 	}
@@ -46,7 +47,7 @@ func TryOnPath(ctx context.Context, conn *pgx.Conn, sql, searchPath string) erro
 }
 
 func underPath(sql, searchPath string) string {
-	return "SELECT set_config('search_path', " + pg.Literal(searchPath) + ", true);\n" + sql + "\n; SET LOCAL search_path = pg_catalog"
+	return pg.UseSearchPath(searchPath) + ";\n" + sql + "\n; " + pg.PinSearchPath
 }
 
 func lacksName(err error) bool {

@@ -47,6 +47,11 @@ func (c *change) liftKeys(ctx context.Context, objects []*catalog.Object, olds c
 			steps = append(steps, step{object: o, sql: c.dropSQL(o)})
 		}
 	}
+	return c.lift(ctx, steps)
+}
+
+// lift runs steps that drop constraints, and leaves it to Settle to add those again.
+func (c *change) lift(ctx context.Context, steps []step) error {
 	for _, s := range steps {
 		c.postpone(s.object)
 	}
@@ -67,10 +72,7 @@ func (f *Follower) liftNotNulls(ctx context.Context, conn *pgx.Conn, tables []ca
 	if len(steps) == 0 {
 		return nil
 	}
-	for _, s := range steps {
-		f.postpone(s.object)
-	}
-	if err := c.run(ctx, steps); err != nil {
+	if err := c.lift(ctx, steps); err != nil {
 		return err
 	}
 	return f.flush(ctx, conn)

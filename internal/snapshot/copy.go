@@ -70,10 +70,10 @@ func transfer(ctx context.Context, source, target *pgx.Conn, t Table, from Layou
 		empty = "DELETE FROM " + to.From + ";"
 	}
 	if t.SearchPath != "" {
-		empty += "SELECT set_config('search_path', " + pg.Literal(t.SearchPath) + ", true);"
+		empty += pg.UseSearchPath(t.SearchPath) + ";"
 		defer func() {
 			if err == nil {
-				err = pg.Exec(ctx, target, "SET LOCAL search_path = pg_catalog")
+				err = pg.Exec(ctx, target, pg.PinSearchPath)
 			}
 		}()
 	}
