@@ -121,13 +121,16 @@ func (s *session) copyAll(ctx context.Context, first *firstView) (bool, error) {
 	}
 	indexes, rest := splitIndexes(s.ownEntries(first), left)
 	c := &firstLoad{session: s, snapshot: first.Name, indexes: indexes, progress: s.startProgress(report.TaskCopy, 0)}
+	for _, l := range loads {
+		c.progress.total.Add(l.size.Bytes)
+	}
 	var tasks []task
 	var tiny []*load
 	for _, l := range loads {
-		if c.progress.total.Add(l.size.Bytes); l.size.Bytes < tinyBytes {
+		if l.size.Bytes < tinyBytes {
 			tiny = append(tiny, l)
 		} else {
-			tasks = append(tasks, c.begin(l, parts[l.OID]))
+			tasks = append(tasks, c.begin(l, parts[l.OID], c.progress.total.Load()))
 		}
 	}
 	var small []task

@@ -14,7 +14,6 @@ import (
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/snapshot"
 	"github.com/pgratchet/pgratchet/position"
-	"github.com/pgratchet/pgratchet/report"
 )
 
 // A firstLoad is the loading of tables under one snapshot.
@@ -30,11 +29,13 @@ type firstLoad struct {
 }
 
 // step wraps fn as a task that writes in one transaction, and then lets next begin.
-func (c *firstLoad) step(fn func(ctx context.Context, source, target *pgx.Conn) error, next func() []task) task {
+func (c *firstLoad) step(fn func(context.Context, *haul) error, next func() []task) task {
 	return func(ctx context.Context, source, target *pgx.Conn) ([]task, error) {
 		c.running.Add(1)
 		defer c.running.Add(-1)
-		attempt := func() error { return eventually(ctx, target, func() error { return fn(ctx, source, target) }) }
+		attempt := func() error {
+			return c.haul(ctx, source, target, c.progress, func(h *haul) error { return fn(ctx, h) })
+		}
 		err := attempt()
 		if pg.State(err) == pgerrcode.LockNotAvailable {
 			c.log.Info().Err(err).Msg("waiting for a table that is locked")
@@ -81,12 +82,12 @@ const (
 )
 
 func (c *firstLoad) copyTiny(loads []*load) task {
-	return c.step(func(ctx context.Context, source, target *pgx.Conn) error {
+	return c.step(func(ctx context.Context, h *haul) error {
 		var copied []*load
 		var entries []dump.Entry
-		err := pg.InSnapshot(ctx, source, c.snapshot, func() error {
+		err := pg.InSnapshot(ctx, h.source, c.snapshot, func() error {
 			for _, l := range loads {
-				err := c.copyRows(ctx, source, target, l, snapshot.Whole(), snapshot.Options{Replace: true}, c.progress)
+				err := c.copyRows(ctx, h, l, snapshot.Whole(), snapshot.Options{Replace: true})
 				if err == nil {
 					copied, entries = append(copied, l), append(entries, c.indexes[l.OID]...)
 				} else if c.miss(err) != nil {
@@ -96,37 +97,38 @@ func (c *firstLoad) copyTiny(loads []*load) task {
 			return nil
 		})
 		if err == nil {
-			err = c.restoreEntries(ctx, target, entries...)
+			err = c.restoreEntries(ctx, h.target, entries...)
 		}
 		if err != nil {
 			return err
 		}
-		return c.ready(ctx, target, copied...)
+		return c.ready(ctx, h, copied...)
 	}, none)
 }
 
 // begin returns the task that copies a small table whole, or else readies a large one for its parts.
-func (c *firstLoad) begin(l *load, finished []position.Part) task {
+// all is the size of the tables that are left to copy.
+func (c *firstLoad) begin(l *load, finished []position.Part, all int64) task {
 	var done []snapshot.Part
 	for _, p := range finished {
 		if p.FileNode == l.size.FileNode && !l.unlogged {
 			done = append(done, snapshot.Part{From: p.From, To: p.To})
 		}
 	}
-	if plan := snapshot.Plan(l.size, nil, true, c.sourceMajor); done == nil && len(plan) == 1 {
-		return c.step(func(ctx context.Context, source, target *pgx.Conn) error {
-			if err := c.copyPart(ctx, source, target, c.snapshot, l, plan[0], snapshot.Options{Freeze: true}, c.progress); err != nil {
+	if plan := snapshot.Plan(l.size, nil, !l.size.Minor(all), c.sourceMajor); done == nil && len(plan) == 1 {
+		return c.step(func(ctx context.Context, h *haul) error {
+			if err := c.copyPart(ctx, h, c.snapshot, l, plan[0], snapshot.Options{Freeze: true}); err != nil {
 				return err
 			}
-			if err := c.restoreEntries(ctx, target, c.indexes[l.OID]...); err != nil {
+			if err := c.restoreEntries(ctx, h.target, c.indexes[l.OID]...); err != nil {
 				return err
 			}
-			return c.ready(ctx, target, l)
+			return c.ready(ctx, h, l)
 		}, none)
 	}
-	return c.step(func(ctx context.Context, source, target *pgx.Conn) error {
+	return c.step(func(ctx context.Context, h *haul) error {
 		if done != nil {
-			kept, err := c.refresh(ctx, source, target, l, done)
+			kept, err := c.refresh(ctx, h, l, done)
 			if err != nil {
 				return err // done stays, for the next attempt
 			}
@@ -134,10 +136,10 @@ func (c *firstLoad) begin(l *load, finished []position.Part) task {
 				return nil
 			}
 		}
-		if err := position.ForgetCopies(ctx, target, c.stream.ID, l.OID); err != nil {
+		if err := position.ForgetCopies(ctx, h.target, c.stream.ID, l.OID); err != nil {
 			return err
 		}
-		return c.copyPart(ctx, source, target, c.snapshot, l, snapshot.Part{}, snapshot.Options{Freeze: true}, c.progress) // only empties the table
+		return c.copyPart(ctx, h, c.snapshot, l, snapshot.Part{}, snapshot.Options{Freeze: true}) // only empties the table
 	}, func() []task { return c.partTasks(l, done) })
 }
 
@@ -151,15 +153,15 @@ func (c *firstLoad) partTasks(l *load, done []snapshot.Part) (tasks []task) {
 		return next()
 	}
 	var hinter snapshot.Hinter
-	for _, part := range slices.Backward(plan) {
-		tasks = append(tasks, c.step(func(ctx context.Context, source, target *pgx.Conn) error {
-			err := hinter.Around(ctx, target, l.Table, func() error {
-				return c.copyPart(ctx, source, target, c.snapshot, l, part, snapshot.Options{}, c.progress)
+	for _, part := range plan {
+		tasks = append(tasks, c.step(func(ctx context.Context, h *haul) error {
+			err := hinter.Around(ctx, h.target, l.Table, func() error {
+				return c.copyPart(ctx, h, c.snapshot, l, part, snapshot.Options{})
 			})
 			if err != nil {
 				return err
 			}
-			return position.SavePart(ctx, target, c.stream.ID, position.Part{OID: l.OID, From: part.From, To: part.To, FileNode: l.size.FileNode})
+			return position.SavePart(ctx, h.target, c.stream.ID, position.Part{OID: l.OID, From: part.From, To: part.To, FileNode: l.size.FileNode})
 		}, next))
 	}
 	return tasks
@@ -168,10 +170,10 @@ func (c *firstLoad) partTasks(l *load, done []snapshot.Part) (tasks []task) {
 // indexTasks builds a table's constraints, which lock it, and then its other indexes side by side.
 func (c *firstLoad) indexTasks(l *load) []task {
 	build := func(next func() []task, e dump.Entry) task {
-		return c.step(func(ctx context.Context, _, target *pgx.Conn) error { return c.buildIndex(ctx, target, l, e) }, next)
+		return c.step(func(ctx context.Context, h *haul) error { return c.buildIndex(ctx, h.target, l, e) }, next)
 	}
 	next := func() []task {
-		return []task{c.step(func(ctx context.Context, _, target *pgx.Conn) error { return c.ready(ctx, target, l) }, none)}
+		return []task{c.step(func(ctx context.Context, h *haul) error { return c.ready(ctx, h, l) }, none)}
 	}
 	plain := slices.DeleteFunc(slices.Clone(c.indexes[l.OID]), func(e dump.Entry) bool { return e.Kind != "INDEX" })
 	if len(plain) > 0 {
@@ -207,17 +209,17 @@ func (c *firstLoad) buildIndex(ctx context.Context, target *pgx.Conn, l *load, e
 	return c.restoreEntries(ctx, target, e)
 }
 
-func (c *firstLoad) ready(ctx context.Context, target *pgx.Conn, loads ...*load) error {
-	c.tally(func(r *report.Sync) { r.TablesCopied += int64(len(loads)) })
+func (c *firstLoad) ready(ctx context.Context, h *haul, loads ...*load) error {
+	h.tables += int64(len(loads))
 	analyses, oids, tables := make([]dump.Entry, len(loads)), make([]uint32, len(loads)), make([]position.Table, len(loads))
 	for i, l := range loads {
 		analyses[i], oids[i], tables[i] = analysis(l.Schema, l.Name), l.OID, position.Table{OID: l.OID, Name: l.Ident(), State: position.TableReady}
 	}
-	if err := c.restoreEntries(ctx, target, analyses...); err != nil {
+	if err := c.restoreEntries(ctx, h.target, analyses...); err != nil {
 		return err
 	}
-	if err := position.ForgetCopies(ctx, target, c.stream.ID, oids...); err != nil {
+	if err := position.ForgetCopies(ctx, h.target, c.stream.ID, oids...); err != nil {
 		return err
 	}
-	return position.SaveTables(ctx, target, c.stream.ID, tables...)
+	return position.SaveTables(ctx, h.target, c.stream.ID, tables...)
 }

@@ -35,7 +35,7 @@ type load struct {
 	unlogged bool
 }
 
-// measure returns the tables with these OIDs, largest first.
+// measure returns the tables with these OIDs, largest first, indexes included.
 func (s *session) measure(ctx context.Context, snapshotName string, c catalog.Catalog, oids []uint32) (loads []*load, err error) {
 	err = s.sources.With(ctx, "copy", func(ctx context.Context, conn *pgx.Conn) error {
 		return pg.InSnapshot(ctx, conn, snapshotName, func() error {
@@ -48,17 +48,43 @@ func (s *session) measure(ctx context.Context, snapshotName string, c catalog.Ca
 			return err
 		})
 	})
-	slices.SortStableFunc(loads, func(a, b *load) int { return cmp.Compare(b.size.Bytes, a.size.Bytes) })
+	// All workers can share a table's rows, but only one builds an index.
+	weight := func(l *load) int64 { return l.size.Bytes + int64(s.workers())*l.size.IndexBytes }
+	slices.SortStableFunc(loads, func(a, b *load) int { return cmp.Compare(weight(b), weight(a)) })
 	return loads, err
 }
 
-// copyPart copies one part inside the target's open transaction.
-func (s *session) copyPart(ctx context.Context, source, target *pgx.Conn, snapshotName string, l *load, part snapshot.Part, o snapshot.Options, p *progress) error {
-	return pg.InSnapshot(ctx, source, snapshotName, func() error { return s.copyRows(ctx, source, target, l, part, o, p) })
+// A haul is one target transaction of a copy.
+type haul struct {
+	source, target *pgx.Conn
+	progress       *progress
+	// What it has copied so far, which counts only if it commits.
+	tables, rows, bytes int64
+}
+
+// haul runs fn in a transaction on the target.
+func (s *session) haul(ctx context.Context, source, target *pgx.Conn, p *progress, fn func(*haul) error) error {
+	h := &haul{source: source, target: target, progress: p}
+	if err := eventually(ctx, target, func() error { return fn(h) }); err != nil {
+		p.total.Add(h.bytes) // they will pass again
+		return err
+	}
+	s.tally(func(r *report.Sync) { r.TablesCopied, r.RowsCopied = r.TablesCopied+h.tables, r.RowsCopied+h.rows })
+	return nil
+}
+
+func (h *haul) advance(bytes int64) {
+	h.bytes += bytes
+	h.progress.add(bytes)
+}
+
+// copyPart copies one part of a table.
+func (s *session) copyPart(ctx context.Context, h *haul, snapshotName string, l *load, part snapshot.Part, o snapshot.Options) error {
+	return pg.InSnapshot(ctx, h.source, snapshotName, func() error { return s.copyRows(ctx, h, l, part, o) })
 }
 
 // copyRows is copyPart for a source that is inside the snapshot.
-func (s *session) copyRows(ctx context.Context, source, target *pgx.Conn, l *load, part snapshot.Part, o snapshot.Options, p *progress) error {
+func (s *session) copyRows(ctx context.Context, h *haul, l *load, part snapshot.Part, o snapshot.Options) error {
 	if l.unlogged && s.onStandby() {
 		s.log.Warn().Stringer("table", l).Msg("a standby has no rows of an unlogged table; leaving it empty")
 		s.tally(func(r *report.Sync) { addNames(&r.TablesLeftEmpty, l.Ident()) })
@@ -69,13 +95,13 @@ func (s *session) copyRows(ctx context.Context, source, target *pgx.Conn, l *loa
 	o.Limit, o.Progress = s.limiter, func(n int64) {
 		n = min(n, share)
 		share -= n
-		p.add(n)
+		h.advance(n)
 	}
-	rows, err := snapshot.Copy(ctx, source, target, l.Table, part, o)
+	rows, err := snapshot.Copy(ctx, h.source, h.target, l.Table, part, o)
 	if err == nil {
-		p.add(share)
+		h.advance(share)
+		h.rows += rows
 		s.healthy()
-		s.tally(func(r *report.Sync) { r.RowsCopied += rows })
 	}
 	return err
 }

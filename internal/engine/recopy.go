@@ -178,8 +178,8 @@ func (s *session) replace(ctx context.Context, source, target *pgx.Conn, snapsho
 		return err
 	})
 	// The commit is never interrupted: it must not land after the next copy has begun.
-	err := eventually(ctx, target, func() error {
-		if err := s.copyPart(copying, source, target, snapshotName, l, snapshot.Whole(), snapshot.Options{Replace: true}, p); err != nil {
+	err := s.haul(ctx, source, target, p, func(h *haul) error {
+		if err := s.copyPart(copying, h, snapshotName, l, snapshot.Whole(), snapshot.Options{Replace: true}); err != nil {
 			return err
 		}
 		return schema.TryOnPath(ctx, target, "ANALYZE (SKIP_LOCKED) "+l.Ident(), s.searchPath)

@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/snapshot"
 	"github.com/pgratchet/pgratchet/position"
-	"github.com/pgratchet/pgratchet/report"
 	"github.com/pgratchet/pgratchet/source"
 )
 
@@ -17,7 +14,7 @@ import (
 const keysAPage = 50_000
 
 // refresh brings a table's finished parts to the snapshot, and returns those that still hold.
-func (c *firstLoad) refresh(ctx context.Context, src, target *pgx.Conn, l *load, done []snapshot.Part) ([]snapshot.Part, error) {
+func (c *firstLoad) refresh(ctx context.Context, h *haul, l *load, done []snapshot.Part) ([]snapshot.Part, error) {
 	errKeyless := errors.New("the table has changes and no key")
 	eachPage := func(fn func(snapshot.Keys) error) error {
 		keys, seen := snapshot.Keys{Columns: l.Key}, map[string]bool{}
@@ -29,7 +26,7 @@ func (c *firstLoad) refresh(ctx context.Context, src, target *pgx.Conn, l *load,
 			clear(seen)
 			return fn(page)
 		}
-		err := position.ReadSpool(ctx, target, c.stream.ID, l.OID, func(messages []byte) error {
+		err := position.ReadSpool(ctx, h.target, c.stream.ID, l.OID, func(messages []byte) error {
 			changes, err := source.DecodeSpool(messages)
 			if l.Key == nil {
 				return errKeyless
@@ -52,27 +49,27 @@ func (c *firstLoad) refresh(ctx context.Context, src, target *pgx.Conn, l *load,
 	pages := 0
 	err := eachPage(func(keys snapshot.Keys) error {
 		pages++
-		return snapshot.Evict(ctx, target, l.Table, keys)
+		return snapshot.Evict(ctx, h.target, l.Table, keys)
 	})
 	if errors.Is(err, errKeyless) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	err = pg.InSnapshot(ctx, src, c.snapshot, func() error {
+	err = pg.InSnapshot(ctx, h.source, c.snapshot, func() error {
 		return eachPage(func(keys snapshot.Keys) error {
 			if pages > 1 {
-				if err := snapshot.Evict(ctx, target, l.Table, keys); err != nil {
+				if err := snapshot.Evict(ctx, h.target, l.Table, keys); err != nil {
 					return err
 				}
 			}
-			rows, err := snapshot.Fetch(ctx, src, target, l.Table, keys, done)
-			c.tally(func(r *report.Sync) { r.RowsCopied += rows })
+			rows, err := snapshot.Fetch(ctx, h.source, h.target, l.Table, keys, done, c.limiter)
+			h.rows += rows
 			return err
 		})
 	})
 	if err != nil {
 		return nil, err
 	}
-	return done, position.ClearSpool(ctx, target, c.stream.ID, l.OID)
+	return done, position.ClearSpool(ctx, h.target, c.stream.ID, l.OID)
 }

@@ -95,7 +95,7 @@ func (s *session) copyLargeObjects(ctx context.Context, snapshotName string) (ch
 		}
 		return reading(ctx, source, snapshotName, func() error {
 			_, err := snapshot.SyncLargeObjects(ctx, source, target, snapshot.LargeObjectOptions{
-				NoOwner: s.stream.Settings.NoOwner, Known: known,
+				NoOwner: s.stream.Settings.NoOwner, Known: known, Limit: s.limiter,
 				Record: func(ctx context.Context, stamps map[uint32]string) error {
 					changed += len(stamps)
 					return position.SaveLargeObjects(ctx, target, s.stream.ID, stamps)

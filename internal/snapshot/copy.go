@@ -1,18 +1,15 @@
 package snapshot
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"github.com/pgratchet/pgratchet/internal/fault"
@@ -59,9 +56,9 @@ func transfer(ctx context.Context, source, target *pgx.Conn, t Table, from Layou
 	if fixes := Rounding(t, from, to); fixes != nil {
 		return 0, RefuseRounding(fixes)
 	}
-	format := "FORMAT text"
+	p, format := pipe{source: source.PgConn(), target: target.PgConn()}, "FORMAT text"
 	if t.Binary && !slices.ContainsFunc(t.Columns, func(name string) bool { return !from.Columns[name].SameType(to.Columns[name]) }) {
-		format = "FORMAT binary"
+		p.padded, format = to.paddedColumns(t.Columns), "FORMAT binary"
 	}
 	var empty, freeze string
 	if o.Freeze && !o.Replace && to.freezable {
@@ -93,9 +90,9 @@ func transfer(ctx context.Context, source, target *pgx.Conn, t Table, from Layou
 	if t.Where != "" || condition != Whole().Condition() {
 		read = "(SELECT " + columns + " " + selected + ")"
 	}
-	return pipe(ctx, t, o,
-		source.PgConn(), fmt.Sprintf("COPY %s TO STDOUT (%s)", read, format),
-		target.PgConn(), fmt.Sprintf("%s COPY %s FROM STDIN (%s%s)", empty, table, format, freeze))
+	p.read = fmt.Sprintf("COPY %s TO STDOUT (%s)", read, format)
+	p.write = fmt.Sprintf("%s COPY %s FROM STDIN (%s%s)", empty, table, format, freeze)
+	return p.run(ctx, t, o)
 }
 
 // DescribeTarget is Describe, but refuses unless the target has t with the named columns.
@@ -113,70 +110,6 @@ func DescribeTarget(ctx context.Context, target *pgx.Conn, t Table, columns []st
 			WithFix("add it on the target with ALTER TABLE %s ADD COLUMN", t.Ident())
 	}
 	return layout, nil
-}
-
-// chunkSize is the most that pgx sends in one CopyData message.
-const chunkSize = 64<<10 - 5
-
-var errTargetStopped = errors.New("the target stopped reading")
-
-// pipe feeds a COPY FROM with the output of a COPY TO. The source sends one
-// message a row, and the target gets few large ones.
-func pipe(ctx context.Context, t Table, o Options, source *pgconn.PgConn, read string, target *pgconn.PgConn, write string) (int64, error) {
-	r, w := io.Pipe()
-	var sent pgconn.CommandTag
-	var reader errgroup.Group
-	reader.Go(func() (err error) {
-		chunks := bufio.NewWriterSize(meter{ctx, w, o}, chunkSize)
-		if sent, err = source.CopyTo(ctx, chunks, read); err == nil {
-			err = chunks.Flush()
-		}
-		w.CloseWithError(err)
-		return err
-	})
-	stored, writeErr := target.CopyFrom(ctx, r, write)
-	r.CloseWithError(errTargetStopped)
-
-	if err := reader.Wait(); err != nil && !errors.Is(err, errTargetStopped) {
-		return 0, fmt.Errorf("read %s: %w", t, err)
-	}
-	if writeErr != nil {
-		return 0, rejected(t, writeErr)
-	}
-	if stored.RowsAffected() != sent.RowsAffected() {
-		return 0, fault.Refuse(CodeRowRejected, "The target kept %d of the %d rows copied to %s.", stored.RowsAffected(), sent.RowsAffected(), t).
-			WithFix("disable the trigger on the target that discards them")
-	}
-	return stored.RowsAffected(), nil
-}
-
-// A meter applies Limit and Progress to what is written through it.
-type meter struct {
-	ctx context.Context
-	w   io.Writer
-	Options
-}
-
-func (m meter) Write(p []byte) (written int, err error) {
-	size := chunkSize
-	if m.Limit != nil && m.Limit.Burst() > 0 {
-		size = min(size, m.Limit.Burst())
-	}
-	for chunk := range slices.Chunk(p, size) {
-		if m.Limit != nil {
-			if err := m.Limit.WaitN(m.ctx, len(chunk)); err != nil {
-				return written, err
-			}
-		}
-		n, err := m.w.Write(chunk)
-		if written += n; err != nil {
-			return written, err
-		}
-		if m.Progress != nil {
-			m.Progress(int64(n))
-		}
-	}
-	return written, nil
 }
 
 // rejected explains an error from writing t, as a refusal if the data is at fault.

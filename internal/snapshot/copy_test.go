@@ -3,6 +3,7 @@ package snapshot_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/stretchr/testify/require"
@@ -165,17 +166,29 @@ func TestCopyFailures(t *testing.T) {
 	require.Zero(t, pgtest.Value[int](t, f.Target, "SELECT count(*) FROM t"))
 }
 
-func TestLimitHoldsTheCopyBack(t *testing.T) {
-	f := setUp(t, "CREATE TABLE t (id int)", "INSERT INTO t SELECT generate_series(1, 1000)")
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	var passed int64
-	_, err := snapshot.Copy(ctx, f.snapshot(), f.target(), f.table("t", "id"), snapshot.Whole(), snapshot.Options{
-		Limit:    rate.NewLimiter(0.001, 100),
-		Progress: func(n int64) { passed += n; cancel() },
-	})
-	require.ErrorIs(t, err, context.Canceled)
-	require.EqualValues(t, 100, passed)
+func TestLimitHoldsEveryReadBack(t *testing.T) {
+	f := setUp(t, "CREATE TABLE t (id int, v text)", "INSERT INTO t VALUES (1, repeat('x', 1000)); SELECT lo_from_bytea(0, repeat('x', 1000)::bytea)")
+	table, one := f.table("t", "id", "v"), "1"
+	for name, read := range map[string]func(context.Context, *rate.Limiter) error{
+		"rows": func(ctx context.Context, limit *rate.Limiter) error {
+			_, err := snapshot.Copy(ctx, f.snapshot(), f.target(), table, snapshot.Whole(), snapshot.Options{Limit: limit})
+			return err
+		},
+		"keys": func(ctx context.Context, limit *rate.Limiter) error {
+			_, err := snapshot.Fetch(ctx, f.snapshot(), f.target(), table, snapshot.Keys{Columns: []string{"id"}, Rows: [][]*string{{&one}}}, nil, limit)
+			return err
+		},
+		"large objects": func(ctx context.Context, limit *rate.Limiter) error {
+			_, err := snapshot.SyncLargeObjects(ctx, f.snapshot(), f.target(), snapshot.LargeObjectOptions{Limit: limit})
+			return err
+		},
+	} {
+		// The limiter gives up at once on a wait that would outlast the context.
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		require.ErrorContains(t, read(ctx, rate.NewLimiter(0.001, 100)), "would exceed context deadline", name)
+		require.NoError(t, read(ctx, rate.NewLimiter(1e9, 100)), name)
+		cancel()
+	}
 }
 
 func TestStampFollowsRows(t *testing.T) {

@@ -13,7 +13,8 @@ import (
 //
 // A row's first reader marks it as committed. Left to an index build, that writes
 // every page a second time, and after a checkpoint logs it a second time too.
-// Done at once, it finds the page still in memory and dirty.
+// Done at once, it finds the page still in memory and dirty. A row can be marked
+// only when its commit is on disk, so each part waits for that.
 type Hinter struct {
 	// next is the first page not yet read, plus one. It is zero before the first part.
 	next atomic.Int64
@@ -25,7 +26,8 @@ func (h *Hinter) Around(ctx context.Context, target *pgx.Conn, t Table, copyPart
 	if pg.Major(target.PgConn()) < 14 { // it would read the whole table each time
 		return copyPart()
 	}
-	pages, err := pg.Value[int64](ctx, target, "SELECT coalesce(pg_relation_size(to_regclass($1)), 0) / current_setting('block_size')::int", t.Ident())
+	pages, err := pg.Value[int64](ctx, target, `SELECT coalesce(pg_relation_size(to_regclass($1)), 0) / current_setting('block_size')::int
+		FROM set_config('synchronous_commit', 'local', true)`, t.Ident())
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/time/rate"
 
 	"github.com/pgratchet/pgratchet/internal/pg"
 )
@@ -38,8 +39,8 @@ func Evict(ctx context.Context, target *pgx.Conn, t Table, keys Keys) error {
 }
 
 // Fetch copies the source's rows with these keys, and returns their number. It
-// takes only those that lie within some parts, or all if within is nil.
-func Fetch(ctx context.Context, source, target *pgx.Conn, t Table, keys Keys, within []Part) (rows int64, err error) {
+// takes only those that lie within some parts, or all if within is nil. limit may be nil.
+func Fetch(ctx context.Context, source, target *pgx.Conn, t Table, keys Keys, within []Part, limit *rate.Limiter) (rows int64, err error) {
 	if len(keys.Rows) == 0 {
 		return 0, nil
 	}
@@ -59,7 +60,7 @@ func Fetch(ctx context.Context, source, target *pgx.Conn, t Table, keys Keys, wi
 		if err := pg.Exec(ctx, source, "SET LOCAL "+avoid+" = off"); err != nil {
 			return err
 		}
-		rows, err = transfer(ctx, source, target, t, from, condition, Options{})
+		rows, err = transfer(ctx, source, target, t, from, condition, Options{Limit: limit})
 		return err
 	})
 	return rows, err

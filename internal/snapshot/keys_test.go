@@ -41,7 +41,7 @@ func TestEvictAndFetchByKey(t *testing.T) {
 			keys := snapshot.Keys{Columns: []string{"k"}, Rows: [][]*string{{&c.key}, {&c.key}}}
 			require.NoError(t, snapshot.Evict(t.Context(), target, table, keys), label)
 			require.Equal(t, []int{2}, pgtest.Column[int](t, f.Target, "SELECT n FROM t"), label)
-			_, err = snapshot.Fetch(t.Context(), source, target, table, keys, nil)
+			_, err = snapshot.Fetch(t.Context(), source, target, table, keys, nil, nil)
 			require.NoError(t, err, label)
 			require.Equal(t, []int{1, 2}, pgtest.Column[int](t, f.Target, "SELECT n FROM t ORDER BY n"), label)
 			require.NoError(t, source.Close(t.Context()))
@@ -68,10 +68,10 @@ func TestFetchKeepsToPartsAndUsesTheIndex(t *testing.T) {
 	for _, a := range []string{"1", "2", "50000", "100000", "100001"} {
 		keys.Rows = append(keys.Rows, []*string{&a, new("x")})
 	}
-	rows, err := snapshot.Fetch(t.Context(), source, target, table, keys, []snapshot.Part{})
+	rows, err := snapshot.Fetch(t.Context(), source, target, table, keys, []snapshot.Part{}, nil)
 	require.NoError(t, err)
 	require.Zero(t, rows)
-	_, err = snapshot.Fetch(t.Context(), source, target, table, keys, []snapshot.Part{{From: 400, To: snapshot.Open}, {From: 0, To: 1}})
+	_, err = snapshot.Fetch(t.Context(), source, target, table, keys, []snapshot.Part{{From: 400, To: snapshot.Open}, {From: 0, To: 1}}, nil)
 	require.NoError(t, err)
 	require.Equal(t, []int{1, 100000}, pgtest.Column[int](t, f.Target, "SELECT a FROM t ORDER BY a"))
 

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/time/rate"
 
 	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/pg"
@@ -32,6 +33,8 @@ const (
 type LargeObjectOptions struct {
 	// NoOwner leaves owners and grants out.
 	NoOwner bool
+	// Limit bounds the bytes that are copied a second. It may be nil.
+	Limit *rate.Limiter
 	// Known is what the last pass returned: the objects on the target that are
 	// ours to overwrite or delete, each with the stamp that it had on the source.
 	Known map[uint32]string
@@ -168,6 +171,9 @@ func (s *objectSync) copy(ctx context.Context, oid uint32, properties string) er
 	const mode = pgx.QueryExecModeCacheStatement // these have no plan to go stale
 	for offset := int64(0); ; offset += objectChunk {
 		chunk, err := pg.Value[[]byte](ctx, s.source, "SELECT lo_get($1, $2, $3)", mode, oid, offset, objectChunk)
+		if err == nil {
+			err = throttle(ctx, s.Limit, len(chunk))
+		}
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,8 @@ import (
 type Size struct {
 	// Pages counts the heap. Bytes includes TOAST too.
 	Pages, Bytes int64
+	// IndexBytes is the planner's estimate, which takes no lock to read.
+	IndexBytes int64
 	// FileNode changes when the table is rewritten, which voids its Parts.
 	FileNode uint32
 }
@@ -20,15 +22,16 @@ type Size struct {
 // Measure returns the sizes of the tables that the snapshot sees.
 func Measure(ctx context.Context, source *pgx.Conn, oids []uint32) (map[uint32]Size, error) {
 	rows, _ := source.Query(ctx, `
-		SELECT oid, heap / current_setting('block_size')::int, heap + coalesce(pg_relation_size(reltoastrelid), 0), relfilenode
-		FROM pg_class, coalesce(pg_relation_size(oid), 0) AS heap
+		SELECT oid, heap / block, heap + coalesce(pg_relation_size(reltoastrelid), 0), relfilenode,
+		       block * (SELECT coalesce(sum(i.relpages), 0) FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = t.oid)
+		FROM pg_class t, coalesce(pg_relation_size(oid), 0) AS heap, int8(current_setting('block_size')) AS block
 		WHERE oid IN (SELECT unnest($1::oid[]))`, oids) // the error comes back through rows
 	var (
 		sizes = make(map[uint32]Size, len(oids))
 		oid   uint32
 		size  Size
 	)
-	if _, err := pgx.ForEachRow(rows, []any{&oid, &size.Pages, &size.Bytes, &size.FileNode}, func() error {
+	if _, err := pgx.ForEachRow(rows, []any{&oid, &size.Pages, &size.Bytes, &size.FileNode, &size.IndexBytes}, func() error {
 		sizes[oid] = size
 		return nil
 	}); err != nil {
@@ -67,6 +70,10 @@ const (
 	// PostgreSQL 13 reads the whole table to find a part.
 	partsWithoutRangeScan = 10
 )
+
+// Minor reports whether a table is no more than one part of a copy of so many
+// bytes would be. Such a table is best copied whole, which lets it load frozen.
+func (s Size) Minor(all int64) bool { return s.Bytes <= min(all/wantedParts, maxPartBytes) }
 
 // Plan returns the parts that, with done, hold each row of a table once. Unless
 // split is set they are as few as possible. major is the source's version.

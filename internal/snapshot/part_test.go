@@ -45,3 +45,9 @@ func TestPlanCompletesAnyEarlierPlan(t *testing.T) {
 		}
 	}
 }
+
+func TestMinorTables(t *testing.T) {
+	require.True(t, snapshot.Size{Bytes: 20 << 20}.Minor(1<<30))
+	require.False(t, snapshot.Size{Bytes: 20 << 20}.Minor(100<<20), "a kill would lose much of the copy")
+	require.False(t, snapshot.Size{Bytes: 1 << 30}.Minor(1<<40), "the source's table would be locked for long")
+}
