@@ -7,6 +7,7 @@ import (
 
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/pgtest"
+	"github.com/pgratchet/pgratchet/report"
 )
 
 // largeSQL makes a table of about 24 MB, which is copied in a dozen parts.
@@ -209,14 +210,14 @@ func TestCopyWithoutASlot(t *testing.T) {
 }
 
 func TestKilledCopyStartsOver(t *testing.T) {
-	m := newMigration(t, largeSQL+"CREATE VIEW v AS SELECT 1 AS n; GRANT SELECT ON small TO PUBLIC")
+	m := newMigration(t, wholeSQL+largeSQL+"CREATE VIEW v AS SELECT 1 AS n; GRANT SELECT ON small TO PUBLIC")
 	m.killDuringCopy("copy", 1)
 	m.Source.Exec(t, `UPDATE large SET pad = 'new' WHERE id < 100; ALTER TABLE small ADD extra int DEFAULT 1; CREATE TABLE fresh (id int PRIMARY KEY);
 		CREATE OR REPLACE VIEW v AS SELECT 2 AS n; REVOKE SELECT ON small FROM PUBLIC; ALTER TABLE large ALTER pad SET DEFAULT 'd'`)
 	require.Contains(t, m.start("check").Wait(t).Require(t, 3).Stdout, "copy_unfinished")
 	m.refused("copy_unfinished", "copy", "--table", "small")
 	m.refused("copy_unfinished", "sync")
-	m.copied("copy")
+	require.NotContains(t, m.start("copy").Wait(t).Require(t, 0).Stderr, "not followed")
 	m.RequireSame(t)
 	requireClean(t, m.Source, m.Target)
 }
@@ -232,6 +233,35 @@ func TestCopyWaitsOutALock(t *testing.T) {
 	p.AwaitLog(t, "waiting for a table that is locked")
 	release("COMMIT")
 	require.NotContains(t, p.Wait(t).Require(t, 0).Stderr, "will try again")
+	m.RequireSame(t)
+}
+
+func TestCopyCountsRowsOnceThroughALock(t *testing.T) {
+	m := newLoneMigration(t, largeSQL+"CREATE TABLE tiny AS SELECT 1 AS n")
+	m.budget = 3 // one worker, which comes to the tiny tables last
+	p := m.start("sync", "--until-caught-up", "--rate-limit", "12MB")
+	m.Target.Await(t, "SELECT count(*) > 0 FROM large")
+	release := begin(t, m.Source, "LOCK tiny")
+	p.AwaitLog(t, "waiting for a table that is locked")
+	release("COMMIT")
+	result := outcome[report.Sync](t, p, 0)
+	require.EqualValues(t, 60002, result.RowsCopied)
+	require.EqualValues(t, 3, result.TablesCopied)
+}
+
+func TestResumedCopyKeepsItsPartsThroughALock(t *testing.T) {
+	m := newLoneMigration(t, largeSQL)
+	m.budget = 3 // one worker, which comes to large second
+	kept := m.killDuringCopy("sync", 10000)
+	m.Source.Exec(t, `UPDATE large SET pad = 'new' WHERE id = 1;
+		CREATE TABLE larger (id int PRIMARY KEY, pad text)`)
+	m.Source.Exec(t, "INSERT INTO larger SELECT n, repeat('x', 360) FROM generate_series(1, 90000) n")
+	p := m.start("sync", "--until-caught-up", "--rate-limit", "16MB")
+	p.AwaitLog(t, `"message":"copying"`)
+	release := begin(t, m.Source, "LOCK large")
+	p.AwaitLog(t, "waiting for a table that is locked")
+	release("COMMIT")
+	require.Less(t, outcome[report.Sync](t, p, 0).RowsCopied, 90000+60000-kept+10)
 	m.RequireSame(t)
 }
 

@@ -79,7 +79,8 @@ func (p *plan) define(old, o *catalog.Object, present bool) *catalog.Object {
 		old = p.redefine(old, o)
 	}
 
-	if o.AttachTo != "" && o.AttachTo != old.AttachTo {
+	// The first copy makes a parent's indexes last, and attaches the partitions' then.
+	if o.AttachTo != "" && o.AttachTo != old.AttachTo && !p.state.Loading {
 		p.add(attachIndex, o, fmt.Sprintf("ALTER INDEX %s ATTACH PARTITION %s", o.AttachTo, pg.Ident(o.Schema, o.Name)))
 	}
 	if o.Kind == catalog.KindTrigger || o.Kind == catalog.KindRule {
