@@ -54,6 +54,18 @@ func TestMigrationWithoutASuperuser(t *testing.T) {
 	requireClean(t, m.Source, m.Target)
 }
 
+func TestAppendOnlyTableWithoutASuperuser(t *testing.T) {
+	m := newPlainMigration(t, "CREATE TABLE audit (id serial PRIMARY KEY); INSERT INTO audit DEFAULT VALUES; REVOKE UPDATE, DELETE, TRUNCATE ON audit FROM app")
+	m.sync()
+	m.Source.Exec(t, "INSERT INTO audit DEFAULT VALUES")
+	m.sync()
+	m.RequireSameRows(t)
+	require.Contains(t, m.refused("missing_privilege", "resync", "--table", "audit"), "GRANT ALL")
+	m.Target.Exec(t, "GRANT ALL ON audit TO mover")
+	m.sync()
+	m.RequireSameRows(t)
+}
+
 func TestReverseWithoutASuperuser(t *testing.T) {
 	m := newPlainMigration(t, booksSQL)
 	m.sync()

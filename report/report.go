@@ -72,7 +72,7 @@ type Status struct {
 	Slot       *Slot    `json:"slot"`
 	// FollowsSchema is whether schema changes reach the target by themselves.
 	FollowsSchema bool `json:"follows_schema"`
-	// NotStreamed names what is copied at the start and at cutover, and not in between.
+	// NotStreamed names what is copied rather than streamed, and so is sure to be current only after a cutover.
 	NotStreamed []string `json:"not_streamed,omitempty"`
 	// Muted names the triggers, rules and checks that are off on the target until cutover.
 	Muted []string `json:"muted,omitempty"`

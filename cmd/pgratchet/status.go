@@ -70,7 +70,7 @@ func renderStatus(t *text, s report.Status) {
 	}
 	t.list("Tables that are not ready", abridge(pendingTables(s)))
 	t.list("Schema differences that do not affect rows", abridge(differences(s.Drift)))
-	t.list("Copied at the start and at cutover, and not streamed", abridge(s.NotStreamed))
+	t.list("Copied, and not streamed", abridge(s.NotStreamed))
 	t.list("Off on the target until cutover", abridge(s.Muted))
 	t.list("Transactions skipped on request", abridge(skipped))
 }

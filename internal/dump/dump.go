@@ -57,7 +57,7 @@ type Entry struct {
 }
 
 // ownTrigger matches the triggers that some stream has put on the source.
-var ownTrigger = regexp.MustCompile(`^CREATE (EVENT |CONSTRAINT )?TRIGGER "?pgratchet`)
+var ownTrigger = regexp.MustCompile(`^CREATE (EVENT |CONSTRAINT )?TRIGGER "?pgratchet(?s:.*) EXECUTE FUNCTION pgratchet\.`)
 
 // Schema dumps the database of host, on one connection, and returns the entries
 // in an order in which they can be run. It leaves out publications,

@@ -21,10 +21,12 @@ const roles = "CREATE ROLE owner; CREATE ROLE grantor; CREATE ROLE reader LOGIN"
 const notCopied = `
 CREATE SCHEMA pgratchet;
 CREATE TABLE pgratchet.log (n int);
+CREATE FUNCTION pgratchet.fence() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+CREATE FUNCTION pgratchet.capture() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END';
 CREATE PUBLICATION everything FOR ALL TABLES;
-CREATE TRIGGER pgratchet_fence BEFORE INSERT ON parts FOR EACH ROW EXECUTE FUNCTION mimic();
+CREATE TRIGGER pgratchet_fence BEFORE INSERT ON parts FOR EACH ROW EXECUTE FUNCTION pgratchet.fence();
 COMMENT ON TRIGGER pgratchet_fence ON parts IS 'pgratchet';
-CREATE EVENT TRIGGER pgratchet_ddl ON ddl_command_end EXECUTE FUNCTION on_ddl();
+CREATE EVENT TRIGGER pgratchet_ddl ON ddl_command_end EXECUTE FUNCTION pgratchet.capture();
 ALTER EVENT TRIGGER pgratchet_ddl ENABLE ALWAYS`
 
 func host(t *testing.T, url string) pg.Host {

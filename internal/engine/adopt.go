@@ -112,7 +112,15 @@ func (s *session) adopt(ctx context.Context) error {
 			if err := inheritLargeObjects(ctx, conn, s.stream.ID); err != nil {
 				return err
 			}
-			return seed(ctx, conn, s.stream, s.pos, next, live, position.TableReady)
+			if err := seed(ctx, conn, s.stream, s.pos, next, live, position.TableReady); err != nil {
+				return err
+			}
+			// A backup has the rows that a filter leaves out, and the slot may lack the old values that one needs.
+			filtered := slices.DeleteFunc(tablesIn(live, position.TableCopying), func(t position.Table) bool {
+				table, _ := live.Table(t.OID)
+				return s.whereOf(table.Lineage) == ""
+			})
+			return position.SaveTables(ctx, conn, s.stream.ID, filtered...)
 		})
 	})
 	s.pos = next

@@ -111,6 +111,10 @@ func (s *session) copyAll(ctx context.Context, first *firstView) (bool, error) {
 		return false, err
 	}
 	s.stopStreaming(ctx) // the workers change the tables' states themselves
+	// These come first: a geography, for one, is checked against spatial_ref_sys.
+	if _, err := s.copyShares(ctx, unstreamedIn(first.catalog), first.Name, map[uint32]string{}); err != nil {
+		return false, err
+	}
 	loads, err := s.measure(ctx, first.Name, first.catalog, left)
 	if err != nil {
 		return false, err
@@ -195,6 +199,6 @@ func (s *session) finishCopy(ctx context.Context, first *firstView, rest []dump.
 	if _, err := s.copyLargeObjects(ctx, first.Name); err != nil {
 		return err
 	}
-	_, err = s.copySequences(ctx, sequenceNames(first.catalog), nil, 0)
+	_, err = s.copySequences(ctx, unstreamedIn(first.catalog), nil, 0)
 	return err
 }

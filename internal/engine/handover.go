@@ -55,6 +55,9 @@ func (s *session) handOver(ctx context.Context, o CutoverOptions, result *report
 		if err == nil {
 			_, err = s.copyLargeObjects(ctx, "")
 		}
+		if err == nil {
+			_, err = s.copyShares(ctx, unstreamedIn(s.applier.Catalog()), "", stamps)
+		}
 		return err
 	}
 	fence := s.fence(o)
@@ -83,7 +86,7 @@ func (s *session) handOver(ctx context.Context, o CutoverOptions, result *report
 		},
 		copyRest,
 		func() (err error) {
-			sequences, err = s.copySequences(ctx, sequenceNames(s.applier.Catalog()), nil, sequenceHeadroom)
+			sequences, err = s.copySequences(ctx, unstreamedIn(s.applier.Catalog()), nil, sequenceHeadroom)
 			return err
 		},
 		func() (err error) {
@@ -140,12 +143,18 @@ func (s *session) lateWrites(ctx context.Context, stamps map[uint32]string, sequ
 	for _, table := range tables {
 		late = append(late, "unlogged table "+table)
 	}
+	if tables, err = s.copyShares(ctx, unstreamedIn(s.applier.Catalog()), "", stamps); err != nil {
+		return nil, err
+	}
+	for _, table := range tables {
+		late = append(late, "extension's table "+table)
+	}
 	if n, err := s.copyLargeObjects(ctx, ""); err != nil {
 		return nil, err
 	} else if n > 0 {
 		late = append(late, fmt.Sprintf("%d large objects", n))
 	}
-	now, err := s.copySequences(ctx, sequenceNames(s.applier.Catalog()), sequences, sequenceHeadroom)
+	now, err := s.copySequences(ctx, unstreamedIn(s.applier.Catalog()), sequences, sequenceHeadroom)
 	for sequence := range now {
 		if !sequences[sequence] {
 			late = append(late, "sequence "+pg.Ident(sequence.Schema, sequence.Name))

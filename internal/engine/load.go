@@ -22,10 +22,16 @@ func (s *session) describeTable(t catalog.Table) snapshot.Table {
 			table.Columns = append(table.Columns, c.Name)
 		}
 	}
-	if filter := s.stream.Settings.Selection.Filter(t.Lineage); len(filter) > 0 {
-		table.Where = filter.SQL()
-	}
+	table.Where = s.whereOf(t.Lineage)
 	return table
+}
+
+// whereOf returns the row filter of a table, given it and its partition ancestors, or "".
+func (s *session) whereOf(lineage []uint32) string {
+	if filter := s.stream.Settings.Selection.Filter(lineage); len(filter) > 0 {
+		return filter.SQL()
+	}
+	return ""
 }
 
 // A load is one table to copy from a snapshot.

@@ -108,7 +108,7 @@ func (s *session) resume(ctx context.Context) error {
 // follow streams until ctx ends.
 func (s *session) follow(ctx context.Context) error {
 	s.log.Info().Stringer("lsn", s.pos.LSN).Stringer("source", s.sourceHost).Stringer("target", s.targetHost).Msg("streaming")
-	s.spawn(ctx, s.watchSequences)
+	s.spawn(ctx, s.watchUnstreamed)
 	if s.source > 0 {
 		s.spawn(ctx, func(ctx context.Context) error {
 			return s.watchTiers(ctx, pg.Source, s.cfg.Source[:s.source], &s.source)
@@ -140,8 +140,7 @@ func (s *session) follow(ctx context.Context) error {
 		}
 		if edits != s.applier.Edits() {
 			edits = s.applier.Edits()
-			names := sequenceNames(s.applier.Catalog())
-			s.watched.sequences.Store(&names)
+			s.watched.unstreamed.Store(new(unstreamedIn(s.applier.Catalog())))
 		}
 		if err := s.step(ctx, identity.EndOfTime); err != nil {
 			return err
@@ -158,7 +157,11 @@ func (s *session) catchUp(ctx context.Context) error {
 	if err := s.drain(ctx); err != nil {
 		return err
 	}
-	if _, err := s.copySequences(ctx, sequenceNames(s.applier.Catalog()), nil, 0); err != nil {
+	u := unstreamedIn(s.applier.Catalog())
+	if _, err := s.copySequences(ctx, u, nil, 0); err != nil {
+		return err
+	}
+	if _, err := s.copyShares(ctx, u, "", map[uint32]string{}); err != nil {
 		return err
 	}
 	s.log.Info().Stringer("lsn", s.applier.Position().LSN).Msg("caught up")

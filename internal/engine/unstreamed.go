@@ -17,21 +17,35 @@ import (
 
 // Sequences, large objects and unlogged tables leave nothing to decode, so they are copied.
 
-func sequenceNames(c catalog.Catalog) (names []snapshot.Name) {
+// unstreamed says what a catalog has of that which is copied every few seconds.
+type unstreamed struct {
+	sequences  []snapshot.Name
+	extensions bool
+}
+
+func unstreamedIn(c catalog.Catalog) (u unstreamed) {
 	for _, sequence := range c.Sequences() {
-		names = append(names, snapshot.Name{Schema: sequence.Schema, Name: sequence.Name})
+		u.sequences = append(u.sequences, snapshot.Name{Schema: sequence.Schema, Name: sequence.Name})
 	}
-	return names
+	for _, o := range c {
+		u.extensions = u.extensions || o.Kind == catalog.KindExtension
+	}
+	return u
 }
 
 // copySequences sets the target's sequences, but for those whose state is in written. It returns the states that it read.
-func (s *session) copySequences(ctx context.Context, names []snapshot.Name, written map[snapshot.Sequence]bool, headroom int64) (map[snapshot.Sequence]bool, error) {
+func (s *session) copySequences(ctx context.Context, u unstreamed, written map[snapshot.Sequence]bool, headroom int64) (map[snapshot.Sequence]bool, error) {
 	read := map[snapshot.Sequence]bool{}
-	if len(names) == 0 {
+	if len(u.sequences) == 0 && !u.extensions {
 		return read, nil
 	}
 	return read, s.onBoth(ctx, "sequences", func(ctx context.Context, source, target *pgx.Conn) error {
-		sequences, err := snapshot.ReadSequences(ctx, source, names)
+		sequences, err := snapshot.ReadSequences(ctx, source, u.sequences)
+		if err == nil && u.extensions {
+			var more []snapshot.Sequence
+			more, err = s.extensionSequences(ctx, source)
+			sequences = append(sequences, more...)
+		}
 		for _, sequence := range sequences {
 			read[sequence] = true
 		}
@@ -39,31 +53,52 @@ func (s *session) copySequences(ctx context.Context, names []snapshot.Name, writ
 		if err != nil || len(sequences) == 0 {
 			return err
 		}
-		return snapshot.WriteSequences(ctx, target, sequences, headroom)
+		if err := snapshot.WriteSequences(ctx, target, sequences, headroom); err != nil || len(s.stream.Settings.UserTables) == 0 {
+			return err
+		}
+		return advanceCounterparts(ctx, source, target, sequences, headroom)
 	})
 }
 
-const sequencesEvery = 2 * time.Second
-
-// watchSequences keeps the target's sequences current.
-func (s *session) watchSequences(ctx context.Context) error {
-	var names *[]snapshot.Name
-	var written map[snapshot.Sequence]bool
-	for pause := sequencesEvery; pg.Sleep(ctx, pause) == nil; {
-		if latest := s.watched.sequences.Load(); latest != names {
-			names, written = latest, nil // the target may have made some anew
+func advanceCounterparts(ctx context.Context, source, target *pgx.Conn, sequences []snapshot.Sequence, headroom int64) error {
+	counterparts, err := snapshot.Counterparts(ctx, source, target)
+	if err != nil {
+		return err
+	}
+	var others []snapshot.Sequence
+	for _, sequence := range sequences {
+		for _, name := range counterparts[snapshot.Name{Schema: sequence.Schema, Name: sequence.Name}] {
+			others = append(others, snapshot.Sequence{Schema: name.Schema, Name: name.Name, LastValue: sequence.LastValue, IsCalled: sequence.IsCalled, AtLeast: true})
 		}
-		if names == nil || !s.watched.yields.Load() {
+	}
+	return snapshot.WriteSequences(ctx, target, others, headroom)
+}
+
+const unstreamedEvery = 2 * time.Second
+
+// watchUnstreamed keeps the target's sequences current, and the user's rows in extensions' tables.
+func (s *session) watchUnstreamed(ctx context.Context) error {
+	var u *unstreamed
+	var written map[snapshot.Sequence]bool
+	stamps := map[uint32]string{}
+	for pause := unstreamedEvery; pg.Sleep(ctx, pause) == nil; {
+		if latest := s.watched.unstreamed.Load(); latest != u {
+			u, written = latest, nil // the target may have made some anew
+		}
+		if u == nil || !s.watched.yields.Load() {
 			continue
 		}
 		began := time.Now()
 		var err error
 		// Until the stream delivers a change of a sequence's bounds, its value may not fit.
-		if written, err = s.copySequences(ctx, *names, written, 0); err != nil && ctx.Err() == nil {
+		if written, err = s.copySequences(ctx, *u, written, 0); err != nil && ctx.Err() == nil {
 			s.log.Warn().Err(err).Msg("could not copy the sequences; will try again")
 			written = nil
 		}
-		pause = max(sequencesEvery, 20*time.Since(began))
+		if _, err := s.copyShares(ctx, *u, "", stamps); err != nil && ctx.Err() == nil {
+			s.log.Warn().Err(err).Msg("could not copy the extensions' rows; will try again")
+		}
+		pause = max(unstreamedEvery, 20*time.Since(began))
 	}
 	return nil
 }

@@ -87,13 +87,17 @@ func (s *session) compare(ctx context.Context) (result report.Verify, err error)
 		return result, err
 	}
 	result = report.Verify{LSN: v.LSN, Tables: []report.TableDifference{}, Schema: differences(drift), Other: []string{}}
-	tables := slices.DeleteFunc(described.Tables(), func(t catalog.Table) bool { return t.Unlogged && live })
+	tables := slices.DeleteFunc(described.Tables(), func(t catalog.Table) bool { return t.Unlogged && (live || s.onStandby()) })
 	if err := s.compareRows(ctx, v.Name, targetSnapshot, tables, &result); err != nil || live {
 		return result, err
 	}
 	err = s.onBoth(ctx, "verify", func(ctx context.Context, source, target *pgx.Conn) error {
-		sequences, err := verify.Sequences(ctx, source, target, sequenceNames(described))
-		if result.Other = append(result.Other, sequences...); err != nil || !s.scope().TakesLargeObjects() {
+		shares, err := s.compareShares(ctx, source, target)
+		if err != nil {
+			return err
+		}
+		sequences, err := verify.Sequences(ctx, source, target, unstreamedIn(described).sequences)
+		if result.Other = slices.Concat(result.Other, shares, sequences); err != nil || !s.scope().TakesLargeObjects() {
 			return err
 		}
 		objects, err := verify.LargeObjects(ctx, source, target, s.stream.Settings.NoOwner)

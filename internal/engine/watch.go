@@ -17,7 +17,6 @@ import (
 	"github.com/pgratchet/pgratchet/internal/lease"
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/retry"
-	"github.com/pgratchet/pgratchet/internal/snapshot"
 	"github.com/pgratchet/pgratchet/internal/walbudget"
 	"github.com/pgratchet/pgratchet/position"
 	"github.com/pgratchet/pgratchet/report"
@@ -37,7 +36,7 @@ type watched struct {
 	slotExpected atomic.Bool
 	writer       atomic.Pointer[apply.Applier]
 	disk         diskGauge
-	sequences    atomic.Pointer[[]snapshot.Name]
+	unstreamed   atomic.Pointer[unstreamed]
 }
 
 func (s *session) publishStream() {

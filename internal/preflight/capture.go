@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/pgratchet/pgratchet/internal/capture"
 	"github.com/pgratchet/pgratchet/internal/catalog"
@@ -68,7 +69,7 @@ func (c *checker) reportLeftOut() {
 		}
 	}
 	if slices.Sort(labels); len(labels) > 0 {
-		c.report(report.Warning, CodeLeftOut, "These need tables, rows or columns that the selection leaves out, and are left out too: %s.", some(labels)).
+		c.report(report.Warning, CodeLeftOut, "These need tables, rows or columns that the selection leaves out, and are left out too: %s.", strings.Join(labels, ", ")).
 			fix("widen the selection, or create what you need of them on the target")
 	}
 }

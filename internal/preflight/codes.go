@@ -1,6 +1,9 @@
 package preflight
 
-import "github.com/pgratchet/pgratchet/internal/fault"
+import (
+	"github.com/pgratchet/pgratchet/internal/fault"
+	"github.com/pgratchet/pgratchet/internal/snapshot"
+)
 
 // The codes of blockers. A few are only warnings when the case is a mild one.
 const (
@@ -12,7 +15,8 @@ const (
 	CodeHashedEnum        fault.Code = "hashed_enum"
 	CodeLeftOut           fault.Code = "dependents_left_out"
 	CodeConnectionBudget  fault.Code = "connection_budget"
-	CodePrivilege         fault.Code = "missing_privilege"
+	CodePrivilege                    = snapshot.CodePrivilege
+	CodeNameTaken         fault.Code = "name_taken"
 	CodeRowSecurity       fault.Code = "row_security"
 	CodeTargetNotEmpty    fault.Code = "target_not_empty"
 	CodeTargetTableAbsent fault.Code = "target_table_missing"
@@ -34,6 +38,8 @@ const (
 	CodePreparedTransaction fault.Code = "prepared_transaction"
 	CodeUnlogged            fault.Code = "unlogged_tables"
 	CodeNoEventTriggers     fault.Code = "no_event_triggers"
+	CodeJobsNotCopied       fault.Code = "jobs_not_copied"
+	CodeObjectKept          fault.Code = "object_kept"
 	CodeUserCode            fault.Code = "user_code_runs"
 	CodeSetUnlogged         fault.Code = "set_unlogged_fails"
 )

@@ -27,10 +27,11 @@ type checker struct {
 	Input
 	source, target *server // nil if unreachable or too old
 
-	objects catalog.Catalog // the source's
-	tables  []catalog.Table
-	absent  []catalog.Table      // those of tables that the target lacks
-	present map[catalog.Ref]bool // the others
+	objects        catalog.Catalog // the source's
+	tables         []catalog.Table
+	configurations []catalog.Configuration
+	absent         []catalog.Table      // those of tables that the target lacks
+	present        map[catalog.Ref]bool // the others
 
 	findings []Finding
 }
@@ -42,7 +43,7 @@ func Run(ctx context.Context, in Input) ([]Finding, error) {
 	steps := []func(context.Context) error{c.readServers, c.checkServers, c.checkPowers}
 	if in.Mode != ExistingStream {
 		steps = []func(context.Context) error{c.readServers, c.checkDistinct, c.checkServers, c.checkPowers,
-			c.checkSourceTables, c.checkLargeObjects, c.checkWALCap, c.checkCapture, c.checkTargetTables, c.checkSchema}
+			c.checkSourceTables, c.checkLargeObjects, c.checkWALCap, c.checkCapture, c.checkTargetTables, c.checkShares, c.checkSchema}
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {

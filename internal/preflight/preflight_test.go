@@ -125,7 +125,8 @@ func TestEverySettingIsReportedInOneRun(t *testing.T) {
 
 	found := check(t, from.URL, to.URL, Input{Budget: 11})
 	require.ElementsMatch(t, []fault.Code{
-		CodeWALLevel, source.NoFreeSlot, CodeNoFreeSender, CodeConnectionBudget, CodeTargetNotEmpty, snapshot.CodeTargetDiffers,
+		CodeWALLevel, source.NoFreeSlot, CodeNoFreeSender, CodeConnectionBudget, CodeTargetNotEmpty,
+		snapshot.CodeTargetDiffers, snapshot.CodeTargetDiffers, // a column is missing, and a table partitioned
 	}, found.codes(report.Blocker))
 	require.Equal(t, report.Blocker, found[0].Level)
 	require.Subset(t, found.codes(report.Warning), []fault.Code{CodeEncoding, CodeSlotTimeout})
@@ -226,4 +227,11 @@ func TestStandbys(t *testing.T) {
 	found = check(t, db.URL, replica.URL, Input{})
 	require.Empty(t, found.codes(report.Blocker), "a promoted copy shares the system identifier, but is another database")
 	require.Contains(t, found.codes(report.Warning), CodeStandbyAwaited)
+}
+
+func TestHashOfTextAcrossEncodings(t *testing.T) {
+	servers := pgtest.Start(t, pgtest.Options{})
+	from, to := servers.NewDB(t, "ENCODING LATIN1"), servers.NewDB(t)
+	from.Exec(t, "CREATE TABLE words (k text) PARTITION BY HASH (k); CREATE TABLE numbers (k int) PARTITION BY HASH (k)")
+	require.Contains(t, check(t, from.URL, to.URL, Input{}).text(CodeEncoding), "the work: public.words.")
 }

@@ -38,7 +38,7 @@ func (c *checker) checkSchema(ctx context.Context) error {
 	}
 	c.report(report.Change, CodeTargetSetUp, "The target gets the rows of %d tables, of which %d are created, and a schema pgratchet for the state.", len(c.tables), len(c.absent)).
 		fix("pgratchet drop removes the state and keeps the data")
-	for _, check := range []func(context.Context) error{c.checkNamespaces, c.checkExtensions, c.checkRoles, c.checkPolicies, c.checkTablespaces} {
+	for _, check := range []func(context.Context) error{c.checkNamespaces, c.checkExisting, c.checkExtensions, c.checkRoles, c.checkPolicies, c.checkTablespaces} {
 		if err := check(ctx); err != nil {
 			return err
 		}

@@ -6,5 +6,7 @@ SELECT ARRAY(SELECT DISTINCT relnamespace::regnamespace::text FROM pg_class
        -- An enum hashes by the OID of its label.
        array_agg(name) FILTER (WHERE oid IN (
            SELECT partrelid FROM pg_partitioned_table JOIN pg_opclass class ON class.oid = ANY (partclass)
-           WHERE partstrat = 'h' AND opcintype = 'anyenum'::regtype))
+           WHERE partstrat = 'h' AND opcintype = 'anyenum'::regtype)),
+       -- Text hashes by its bytes.
+       array_agg(name) FILTER (WHERE oid IN (SELECT partrelid FROM pg_partitioned_table WHERE partstrat = 'h' AND 0 <> ANY (partcollation)))
 FROM (SELECT *, oid::regclass::text AS name FROM pg_class WHERE oid = ANY ($1::oid[]) ORDER BY name) c

@@ -32,14 +32,17 @@ func (c *checker) checkSourceTables(ctx context.Context) (err error) {
 	}
 	c.tables = c.objects.Tables()
 
-	var oids []uint32
+	oids, err := c.readConfigurations(ctx)
+	if err != nil {
+		return err
+	}
 	for _, o := range c.objects {
 		if !o.Unselected && (o.Kind == catalog.KindTable || o.Kind == catalog.KindSequence) {
 			oids = append(oids, o.OID)
 		}
 	}
-	var closed, unreadable, secured, hashed []string
-	if err := s.conn.QueryRow(ctx, sourceTablesSQL, oids).Scan(&closed, &unreadable, &secured, &hashed); err != nil {
+	var closed, unreadable, secured, hashed, hashedText []string
+	if err := s.conn.QueryRow(ctx, sourceTablesSQL, oids).Scan(&closed, &unreadable, &secured, &hashed, &hashedText); err != nil {
 		return err
 	}
 	if len(closed) > 0 {
@@ -54,6 +57,10 @@ func (c *checker) checkSourceTables(ctx context.Context) (err error) {
 	if len(hashed) > 0 && c.copies() {
 		c.report(report.Blocker, CodeHashedEnum, "These tables are partitioned by the hash of an enum, which differs on the target, so their rows would belong in other partitions: %s.", some(hashed)).
 			fix("partition them by LIST, or leave them out with --exclude-table, or start from a physical backup with --from-slot")
+	}
+	if t := c.target; len(hashedText) > 0 && t != nil && t.Encoding != s.Encoding {
+		c.report(report.Warning, CodeEncoding, "These tables are partitioned by the hash of text, which differs between %s and %s, so a key outside ASCII will stop the work: %s.", s.Encoding, t.Encoding, some(hashedText)).
+			fix("create the target with the source's encoding, or leave them out with --exclude-table")
 	}
 
 	unlogged := slices.DeleteFunc(slices.Clone(c.tables), func(t catalog.Table) bool { return !t.Unlogged })
@@ -102,7 +109,7 @@ func (c *checker) checkLargeObjects(ctx context.Context) error {
 // A targetTable is a row of target_tables.sql.
 type targetTable struct {
 	Exists, Partitioned, Writable, Secured bool
-	Columns                                []string
+	Columns, Generated                     []string
 }
 
 // checkTargetTables covers the tables that the target has already.
@@ -120,7 +127,7 @@ func (c *checker) checkTargetTables(ctx context.Context) error {
 		return err
 	}
 
-	var barred, secured, lacking, rounding, readable []string
+	var barred, secured, rounding, readable []string
 	for i, table := range c.tables {
 		switch there := found[i]; {
 		case !there.Exists:
@@ -136,11 +143,6 @@ func (c *checker) checkTargetTables(ctx context.Context) error {
 			readable = append(readable, "ONLY "+table.Ident())
 		}
 		c.present[catalog.Relation(table.OID)] = true
-		for _, column := range table.Columns {
-			if !column.Omitted && !column.Generated && !slices.Contains(found[i].Columns, column.Name) {
-				lacking = append(lacking, table.Ident()+" ADD "+pg.Ident(column.Name)+" "+column.Type)
-			}
-		}
 		if found[i].Writable {
 			fixes, err := c.rounding(ctx, table)
 			if err != nil {
@@ -157,10 +159,7 @@ func (c *checker) checkTargetTables(ctx context.Context) error {
 			fix("on the target: GRANT ALL ON %s TO %s; and USAGE on their schemas", strings.Join(barred, ", "), t.User)
 	}
 	c.reportRowSecurity(t, secured)
-	if len(lacking) > 0 {
-		c.report(report.Blocker, snapshot.CodeTargetDiffers, "The target's tables lack %d of the source's columns.", len(lacking)).
-			fix("leave them out with --exclude-column, or on the target: %s", each("ALTER TABLE %s;", lacking))
-	}
+	c.checkShapes(found)
 	if c.copies() {
 		return c.checkEmpty(ctx, readable)
 	}
@@ -169,6 +168,38 @@ func (c *checker) checkTargetTables(ctx context.Context) error {
 			fix("seed the target from a backup that has them, or leave them out with --exclude-table")
 	}
 	return nil
+}
+
+// checkShapes covers the tables that cannot take the source's rows. found matches c.tables.
+func (c *checker) checkShapes(found []targetTable) {
+	var lacking, generated, partitioned []string
+	for i, table := range c.tables {
+		there := found[i]
+		if there.Partitioned && c.streams() {
+			partitioned = append(partitioned, table.Ident())
+		}
+		for _, column := range table.Columns {
+			switch present := slices.Contains(there.Columns, column.Name); {
+			case !there.Exists || column.Omitted:
+			case !present && !column.Generated:
+				lacking = append(lacking, table.Ident()+" ADD "+pg.Ident(column.Name)+" "+column.Type)
+			case present && column.Generated != slices.Contains(there.Generated, column.Name):
+				generated = append(generated, pg.Ident(table.Schema, table.Name, column.Name))
+			}
+		}
+	}
+	if len(lacking) > 0 {
+		c.report(report.Blocker, snapshot.CodeTargetDiffers, "The target's tables lack %d of the source's columns.", len(lacking)).
+			fix("leave them out with --exclude-column, or on the target: %s", each("ALTER TABLE %s;", lacking))
+	}
+	if len(generated) > 0 {
+		c.report(report.Blocker, snapshot.CodeTargetDiffers, "These columns are generated on one side only, so their values would not be carried: %s.", some(generated)).
+			fix("define them on the target as they are on the source, or leave them out with --exclude-column")
+	}
+	if len(partitioned) > 0 {
+		c.report(report.Blocker, snapshot.CodeTargetDiffers, "These tables are partitioned on the target only, which a stream cannot write to: %s.", some(partitioned)).
+			fix("make them plain tables there, or leave them out with --exclude-table; pgratchet copy can fill them")
+	}
 }
 
 // rounding returns the statements that keep a table on the target from rounding values.

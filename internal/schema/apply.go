@@ -42,7 +42,7 @@ type Effect struct {
 	Added   []uint32 // new and empty
 	Recopy  []uint32 // new or not, its rows must be copied
 	Dropped []uint32 // gone, or no longer selected
-	Changed []uint32
+	Changed []uint32 // in a way that voids a copy under way
 }
 
 // Apply follows one event from the source. The caller must commit before the next

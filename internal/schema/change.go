@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -113,54 +112,6 @@ func (c *change) showNothing(policy *catalog.Object) step {
 	c.Log.Warn().Str("object", c.objects.Label(policy)).Msg("a restrictive policy reads what the selection leaves out; on the target it hides every row")
 	name := pg.Ident(policy.Name) + " ON " + c.objects.Ident(c.objects[policy.Parent])
 	return step{object: policy, phase: adorn, sql: "DROP POLICY IF EXISTS " + name + "; CREATE POLICY " + name + " AS RESTRICTIVE USING (false)"}
-}
-
-// finish stores the change and works out its effect. Empty lists the new tables
-// that are known to have had no rows.
-func (c *change) finish(ctx context.Context, empty []uint32) (Effect, error) {
-	var effect Effect
-	for ref, was := range c.unsaved {
-		switch now := c.objects[ref]; {
-		case c.outdatesCopy(was, now):
-			effect.Changed = append(effect.Changed, now.Parent.OID)
-		case !now.HoldsRows():
-			if was.HoldsRows() {
-				effect.Dropped = append(effect.Dropped, ref.OID)
-			}
-		case c.recopy[ref.OID]:
-		case !was.HoldsRows() && slices.Contains(empty, ref.OID):
-			effect.Added = append(effect.Added, ref.OID)
-		case !was.HoldsRows() || was.Membership != now.Membership:
-			c.recopy[ref.OID] = true
-		case encode(was) != encode(now):
-			effect.Changed = append(effect.Changed, ref.OID)
-		}
-	}
-	for oid := range c.recopy {
-		if c.objects[catalog.Relation(oid)].HoldsRows() {
-			effect.Recopy = append(effect.Recopy, oid)
-		}
-	}
-	for _, oids := range [][]uint32{effect.Added, effect.Recopy, effect.Dropped, effect.Changed} {
-		slices.Sort(oids)
-	}
-	effect.Changed = slices.DeleteFunc(slices.Compact(effect.Changed), func(oid uint32) bool { return c.recopy[oid] })
-	if c.remute {
-		if err := c.muteTriggers(ctx, c.conn, slices.Collect(maps.Keys(c.unsaved))); err != nil {
-			return Effect{}, err
-		}
-	}
-	return effect, c.flush(ctx, c.conn)
-}
-
-// outdatesCopy reports whether now is a new constraint or unique index of a table
-// that is being copied, from a snapshot whose rows may break it.
-func (c *change) outdatesCopy(was, now *catalog.Object) bool {
-	if now == nil || was != nil && was.NotValid == now.NotValid || !c.objects[now.Parent].HoldsRows() || !c.state.copying(now.Parent.OID) {
-		return false
-	}
-	restricts := now.Kind == catalog.KindConstraint && now.ConType != "f" || strings.HasPrefix(now.Definition, "CREATE UNIQUE INDEX")
-	return restricts && (!c.state.Loading || !followsRows(now))
 }
 
 var creationOrder = []catalog.Kind{

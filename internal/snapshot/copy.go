@@ -20,6 +20,7 @@ import (
 const (
 	CodeRowRejected   fault.Code = "copy_rejected"
 	CodeTargetDiffers fault.Code = "target_table_differs"
+	CodePrivilege     fault.Code = "missing_privilege"
 )
 
 // Options tune one Copy. With neither Freeze nor Replace it adds to the rows
@@ -64,7 +65,9 @@ func transfer(ctx context.Context, source, target *pgx.Conn, t Table, from Layou
 	if o.Freeze && !o.Replace && to.freezable {
 		empty, freeze = "TRUNCATE "+to.From+";", ", FREEZE"
 	} else if o.Freeze || o.Replace {
-		empty = "DELETE FROM " + to.From + ";"
+		if empty, err = to.deleteAll(ctx, target); err != nil {
+			return 0, rejected(t, err)
+		}
 	}
 	if t.SearchPath != "" {
 		empty += pg.UseSearchPath(t.SearchPath) + ";"
@@ -95,6 +98,16 @@ func transfer(ctx context.Context, source, target *pgx.Conn, t Table, from Layou
 	return p.run(ctx, t, o)
 }
 
+// deleteAll returns SQL that empties the table. An append-only one denies that even to its owner, and needs none while it is empty.
+func (l Layout) deleteAll(ctx context.Context, target *pgx.Conn) (string, error) {
+	if !l.deletable {
+		if filled, err := pg.Value[bool](ctx, target, "SELECT EXISTS (SELECT FROM "+l.From+")"); !filled {
+			return "", err
+		}
+	}
+	return "DELETE FROM " + l.From + ";", nil
+}
+
 // DescribeTarget is Describe, but refuses unless the target has t with the named columns.
 func DescribeTarget(ctx context.Context, target *pgx.Conn, t Table, columns []string) (Layout, error) {
 	layout, err := Describe(ctx, target, t)
@@ -118,7 +131,10 @@ func rejected(t Table, err error) error {
 		return nil
 	}
 	e, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok || !blamesData(e.Code) {
+	if ok && e.Code == pgerrcode.InsufficientPrivilege {
+		return fault.Refuse(CodePrivilege, "The target does not let us write %s: %s.", t, e.Message).
+			WithFix("on the target: GRANT ALL ON %s TO the role in --target", t.Ident()).Because(err)
+	} else if !ok || !blamesData(e.Code) {
 		return fmt.Errorf("write %s: %w", t, err)
 	}
 	// The context names the column, and after a colon quotes the user's data.

@@ -2,6 +2,7 @@ package snapshot_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -164,6 +165,36 @@ func TestCopyFailures(t *testing.T) {
 	require.Equal(t, pgerrcode.DivisionByZero, pg.State(err))
 	require.False(t, fault.Is(err, snapshot.CodeRowRejected), "the source failed, not the target")
 	require.Zero(t, pgtest.Value[int](t, f.Target, "SELECT count(*) FROM t"))
+}
+
+func TestCopyNoticesATypeChangedAfterTheSnapshot(t *testing.T) {
+	const create = `DROP TABLE IF EXISTS t, inner_row; DROP TYPE IF EXISTS e, other CASCADE; CREATE TYPE e AS ENUM ('a'); CREATE TYPE other AS ENUM ('a');
+		CREATE TYPE span AS RANGE (subtype = e); CREATE TABLE inner_row (s span, n int); CREATE TABLE t (v inner_row[]); INSERT INTO t VALUES ('{}')`
+	f := setUp(t, create, "")
+	for ddl, changed := range map[string]bool{
+		"ALTER TYPE e RENAME VALUE 'a' TO 'b'":                  true,
+		"ALTER TABLE inner_row DROP n":                          true,
+		"ALTER TABLE inner_row ADD m int":                       true,
+		"ALTER TYPE e ADD VALUE 'b'":                            false,
+		"ALTER TYPE other RENAME VALUE 'a' TO 'b'":              false,
+		"BEGIN; ALTER TYPE e RENAME VALUE 'a' TO 'b'; ROLLBACK": false,
+	} {
+		for _, midway := range []bool{false, true} {
+			f.Source.Exec(t, create)
+			source := f.snapshot()
+			if !midway {
+				f.Source.Exec(t, ddl)
+			}
+			err := snapshot.Read(t.Context(), source, f.table("t", "v"), func(snapshot.Layout) error {
+				if midway {
+					f.Source.Exec(t, ddl)
+				}
+				return nil
+			})
+			require.Equal(t, changed, errors.Is(err, snapshot.ErrChanged), "%s: %v", ddl, err)
+			require.Equal(t, changed, err != nil, ddl)
+		}
+	}
 }
 
 func TestLimitHoldsEveryReadBack(t *testing.T) {

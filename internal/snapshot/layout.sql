@@ -9,7 +9,8 @@ WITH t AS MATERIALIZED (
            c.relkind = 'r' AND has_table_privilege(c.oid, 'TRUNCATE') IS TRUE
                -- Each foreign key that points here has a trigger here.
                AND NOT EXISTS (SELECT FROM pg_trigger g JOIN pg_constraint k ON k.oid = g.tgconstraint
-                               WHERE g.tgrelid = c.oid AND k.contype = 'f' AND k.conrelid <> c.oid) AS freezable
+                               WHERE g.tgrelid = c.oid AND k.contype = 'f' AND k.conrelid <> c.oid) AS freezable,
+           has_table_privilege(c.oid, 'DELETE') IS TRUE AS deletable
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE n.nspname = $1 AND c.relname = $2 AND c.relkind IN ('r', 'p')
 )

@@ -27,6 +27,8 @@ type Sequence struct {
 	LastValue    int64
 	// IsCalled is false if LastValue has yet to be handed out.
 	IsCalled bool
+	// AtLeast says never to move the target's sequence back: it may serve other columns too.
+	AtLeast bool
 }
 
 // sequencesAtOnce bounds the replies in flight and the locks held.
@@ -77,6 +79,36 @@ func readSequences(ctx context.Context, source *pgx.Conn, names []Name) ([]Seque
 	return sequences, pipeline.Close()
 }
 
+//go:embed feeds.sql
+var feedsSQL string
+
+// Counterparts returns, for the source's sequences, those of other names that
+// feed the same columns on the target. A table that the user made may have such.
+func Counterparts(ctx context.Context, source, target *pgx.Conn) (map[Name][]Name, error) {
+	type feed struct{ Schema, Name, TableSchema, Table, Column string }
+	theirs, err := pg.Collect[feed](ctx, target, feedsSQL)
+	if err != nil {
+		return nil, fmt.Errorf("read sequences: %w", err)
+	}
+	feeding := map[string][]Name{}
+	for _, f := range theirs {
+		column := pg.Ident(f.TableSchema, f.Table, f.Column)
+		feeding[column] = append(feeding[column], Name{f.Schema, f.Name})
+	}
+	ours, err := pg.Collect[feed](ctx, source, feedsSQL)
+	if err != nil {
+		return nil, fmt.Errorf("read sequences: %w", err)
+	}
+	counterparts := map[Name][]Name{}
+	for _, f := range ours {
+		name := Name{f.Schema, f.Name}
+		if others := feeding[pg.Ident(f.TableSchema, f.Table, f.Column)]; !slices.Contains(others, name) {
+			counterparts[name] = append(counterparts[name], others...)
+		}
+	}
+	return counterparts, nil
+}
+
 //go:embed setval.sql
 var setvalSQL string
 
@@ -85,14 +117,18 @@ var setvalSQL string
 // nearer: the rest is the application's.
 func WriteSequences(ctx context.Context, target *pgx.Conn, sequences []Sequence, headroom int64) error {
 	for page := range slices.Chunk(sequences, sequencesAtOnce) {
-		names, values, called := make([]string, len(page)), make([]int64, len(page)), make([]bool, len(page))
+		names, values := make([]string, len(page)), make([]int64, len(page))
+		called, atLeast := make([]bool, len(page)), make([]bool, len(page))
 		for i, s := range page {
-			names[i], values[i], called[i] = pg.Ident(s.Schema, s.Name), s.LastValue, s.IsCalled
+			names[i], values[i], called[i], atLeast[i] = pg.Ident(s.Schema, s.Name), s.LastValue, s.IsCalled, s.AtLeast
 		}
-		err := pg.Exec(ctx, target, setvalSQL, names, values, called, headroom)
+		err := pg.Exec(ctx, target, setvalSQL, names, values, called, headroom, atLeast)
 		if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Code == pgerrcode.NumericValueOutOfRange {
 			return fault.Refuse(CodeSequenceRejected, "A sequence on the target cannot hold the source's value: %s.", e.Message).
 				WithFix("widen it on the target with ALTER SEQUENCE").Because(err)
+		} else if ok && e.Code == pgerrcode.InsufficientPrivilege {
+			return fault.Refuse(CodePrivilege, "The target does not let us set a sequence: %s.", e.Message).
+				WithFix("on the target, GRANT ALL on it to the role in --target").Because(err)
 		} else if err != nil {
 			return fmt.Errorf("set sequences: %w", err)
 		}

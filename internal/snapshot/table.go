@@ -15,7 +15,7 @@ import (
 )
 
 // ErrChanged reports that a table was rewritten, truncated, renamed, dropped or
-// given other columns after the snapshot. Only a newer snapshot can read it.
+// given other columns after the snapshot, or that a type in it was altered. Only a newer snapshot can read it.
 var ErrChanged = errors.New("the table changed after the snapshot was taken")
 
 // A Table says which of a source table's data belongs on the target. The
@@ -61,6 +61,7 @@ type Layout struct {
 
 	current   bool // the name and the file are still those that the snapshot sees
 	freezable bool // we may TRUNCATE it and then COPY FREEZE
+	deletable bool // we may DELETE from it
 }
 
 // A Column describes the values of a column. Domains are looked through.
@@ -95,7 +96,7 @@ func Describe(ctx context.Context, conn *pgx.Conn, t Table) (Layout, error) {
 		c           Column
 	)
 	rows, _ := conn.Query(ctx, layoutSQL, t.Schema, t.Name) // the error comes back through rows
-	_, err := pgx.ForEachRow(rows, []any{&l.OID, &partitioned, &l.current, &l.freezable, &name, &c.Num, &c.Type, &c.Modifier, &c.Element, &c.Cast}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&l.OID, &partitioned, &l.current, &l.freezable, &l.deletable, &name, &c.Num, &c.Type, &c.Modifier, &c.Element, &c.Cast}, func() error {
 		if name != "" {
 			l.Columns[name] = c
 		}
@@ -125,6 +126,11 @@ func Read(ctx context.Context, conn *pgx.Conn, t Table, fn func(Layout) error) e
 	layout, err := lock(ctx, conn, t, begin)
 	if err == nil {
 		err = fn(layout)
+	}
+	if err == nil { // the lock does not hold the types still
+		if err = layout.checkTypes(ctx, conn); err != nil {
+			err = fmt.Errorf("read %s: %w", t, err)
+		}
 	}
 	if ended := pg.Exec(ctx, conn, end); err == nil {
 		return ended
@@ -156,6 +162,9 @@ func lock(ctx context.Context, conn *pgx.Conn, t Table, begin string) (Layout, e
 	if err == nil && !layout.matches(t, live) {
 		err = ErrChanged
 	}
+	if err == nil {
+		err = layout.checkTypes(ctx, conn)
+	}
 	if err != nil {
 		return Layout{}, fmt.Errorf("lock %s: %w", t, err)
 	}
@@ -171,6 +180,33 @@ func (l Layout) matches(t Table, live []pgconn.FieldDescription) bool {
 		c := l.Columns[f.Name]
 		return c.Num != int16(f.TableAttributeNumber) || c.Type != f.DataTypeOID || c.Modifier != f.TypeModifier
 	})
+}
+
+//go:embed types.sql
+var typesSQL string
+
+// firstUserOID is above those of all that comes with the server.
+const firstUserOID = 16384
+
+// checkTypes returns ErrChanged if the columns' values would no longer be written as the snapshot knows them.
+func (l Layout) checkTypes(ctx context.Context, conn *pgx.Conn) error {
+	var types []uint32
+	for _, c := range l.Columns {
+		if c.Type >= firstUserOID {
+			types = append(types, c.Type)
+		}
+	}
+	if types == nil {
+		return nil
+	}
+	if _, err := conn.Prepare(ctx, typesSQL, typesSQL); err != nil {
+		return err
+	}
+	changed, err := pg.Value[bool](ctx, conn, typesSQL, types)
+	if changed {
+		return ErrChanged
+	}
+	return err
 }
 
 // Lacks returns those of the named columns that the table does not have.

@@ -3,6 +3,7 @@ package verify
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -19,7 +20,11 @@ func Sequences(ctx context.Context, source, target *pgx.Conn, names []snapshot.N
 	if err != nil {
 		return nil, err
 	}
-	present, err := snapshot.ReadSequences(ctx, target, names)
+	counterparts, err := snapshot.Counterparts(ctx, source, target)
+	if err != nil {
+		return nil, err
+	}
+	present, err := snapshot.ReadSequences(ctx, target, slices.Concat(append(slices.Collect(maps.Values(counterparts)), names)...))
 	if err != nil {
 		return nil, err
 	}
@@ -37,11 +42,13 @@ func Sequences(ctx context.Context, source, target *pgx.Conn, names []snapshot.N
 	var differences []string
 	for _, want := range wanted {
 		name := snapshot.Name{Schema: want.Schema, Name: want.Name}
-		got, ok := found[name]
-		if !ok {
+		if _, ok := found[name]; !ok && len(counterparts[name]) == 0 {
 			differences = append(differences, fmt.Sprintf("sequence %s.%s is missing on the target", name.Schema, name.Name))
-		} else if behind(got, want, slices.Contains(descending, name)) {
-			differences = append(differences, fmt.Sprintf("sequence %s.%s is behind on the target: %s there, %s on the source", name.Schema, name.Name, position(got), position(want)))
+		}
+		for _, there := range append(counterparts[name], name) {
+			if got, ok := found[there]; ok && behind(got, want, slices.Contains(descending, name)) {
+				differences = append(differences, fmt.Sprintf("sequence %s.%s is behind on the target: %s there, %s on the source", there.Schema, there.Name, position(got), position(want)))
+			}
 		}
 	}
 	return abridge(differences), nil

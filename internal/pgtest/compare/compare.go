@@ -1,7 +1,8 @@
 // Package compare says how two databases differ. It shares no logic with the
 // product, so that it can judge it.
 //
-// It leaves out the schema pgratchet and what belongs to an extension.
+// It leaves out the schema pgratchet and what belongs to an extension, but for
+// the tables and sequences that it marks as holding the user's data.
 package compare
 
 import (

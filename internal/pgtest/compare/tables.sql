@@ -10,5 +10,5 @@ FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind = $1::text::"char"
   AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'pgratchet')
-  AND NOT EXISTS (SELECT FROM pg_depend
-                  WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+  AND NOT EXISTS (SELECT FROM pg_depend JOIN pg_extension x ON x.oid = refobjid
+                  WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e' AND (c.oid = ANY (x.extconfig)) IS NOT TRUE)
