@@ -8,10 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/pgratchet/pgratchet/apply"
-	"github.com/pgratchet/pgratchet/internal/pg"
 )
 
 // A diskGauge tells from samples of the writer's wait event whether the target's
@@ -39,7 +36,7 @@ func (g *diskGauge) slow() bool { return time.Now().UnixNano() < g.until.Load() 
 func (s *session) assist(applier *apply.Applier) (stop func()) {
 	ctx, cancel := context.WithCancel(s.firm)
 	var helpers sync.WaitGroup
-	helpers.Go(func() { s.wakeWALWriter(ctx, applier) })
+	helpers.Go(func() { s.wakeWALWriter(ctx, applier.Streaming) })
 	for range s.workers() {
 		helpers.Go(func() {
 			for {
@@ -56,18 +53,5 @@ func (s *session) assist(applier *apply.Applier) (stop func()) {
 	return func() {
 		cancel()
 		helpers.Wait()
-	}
-}
-
-// wakeWALWriter has the server write and flush a large batch's WAL in the
-// background. The WAL writer wakes for asynchronous commits, which an empty
-// transaction makes; otherwise the applier's backend would do that work itself.
-func (s *session) wakeWALWriter(ctx context.Context, applier *apply.Applier) {
-	for pg.Sleep(ctx, 10*time.Millisecond) == nil {
-		if applier.Streaming() {
-			_ = s.onTarget(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-				return pg.Exec(ctx, conn, "SELECT pg_current_xact_id()")
-			})
-		}
 	}
 }

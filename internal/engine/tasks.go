@@ -48,6 +48,7 @@ func (s *session) runTasks(ctx context.Context, first []task) error {
 		running int
 	)
 	group, ctx := errgroup.WithContext(ctx)
+	s.background.Go(func() { s.wakeWALWriter(ctx, func() bool { return true }) })
 	defer context.AfterFunc(ctx, func() {
 		mu.Lock()
 		defer mu.Unlock()
