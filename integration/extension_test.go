@@ -32,26 +32,34 @@ func TestRowsInTablesOfExtensions(t *testing.T) {
 		require.Contains(t, m.status().NotStreamed, "extension's table public.spatial_ref_sys")
 		m.Source.Exec(t, addSRID("990002"))
 		m.AwaitSameRows(t)
+		m.Source.Exec(t, addSRID("990005")+"INSERT INTO places VALUES ('SRID=990005;POINT(1 2)')")
+		m.AwaitSameRows(t)
 		stream.Kill(t)
 
 		m.Source.Exec(t, "DELETE FROM spatial_ref_sys WHERE srid = 990002")
 		m.sync()
 		m.RequireSameRows(t)
 		m.Source.Exec(t, addSRID("990003"))
-		m.cutover()
+		m.cutover("--reverse")
 		m.RequireSameRows(t)
 		requireTrue(t, m.Target, "nextval('topology.topology_id_seq') > 1")
-		m.verify(0)
-		m.Target.Exec(t, addSRID("990004"))
-		require.Contains(t, m.verify(4).Other[0], "spatial_ref_sys")
+		m.Target.Exec(t, "UPDATE spatial_ref_sys SET auth_srid = 2 WHERE srid = 990003")
+		m.swapped().sync()
+		m.RequireSameRows(t)
 	})
 
 	t.Run("the target's own are kept", func(t *testing.T) {
 		m := newPair(t, addSRID("990001")+"CREATE TABLE t (id int)")
 		m.Target.Exec(t, "CREATE EXTENSION postgis;"+addSRID("990002"))
-		require.Contains(t, m.refused("target_not_empty", "copy"), "spatial_ref_sys")
-		m.copied("copy", "--exclude-table", "spatial_ref_sys")
+		m.sync()
+		requireTrue(t, m.Target, "array_agg(srid ORDER BY srid) = '{990001,990002}' FROM spatial_ref_sys WHERE srid > 990000")
+		m.Source.Exec(t, "DELETE FROM spatial_ref_sys WHERE srid = 990001")
+		m.sync()
 		requireTrue(t, m.Target, "array_agg(srid) = '{990002}' FROM spatial_ref_sys WHERE srid > 990000")
+		m.Source.Exec(t, "INSERT INTO spatial_ref_sys (srid) VALUES (990002)")
+		require.Contains(t, m.refused("copy_rejected", "sync", "--until-caught-up"), "spatial_ref_sys")
+		m.drop()
+		require.Contains(t, m.verify(4).Other[0], "spatial_ref_sys")
 	})
 
 	t.Run("filtered", func(t *testing.T) {
@@ -62,8 +70,8 @@ func TestRowsInTablesOfExtensions(t *testing.T) {
 	})
 
 	t.Run("without a superuser", func(t *testing.T) {
-		m := newPair(t, "CREATE ROLE reader LOGIN")
-		m.Target.Exec(t, "CREATE EXTENSION postgis; CREATE ROLE writer LOGIN; GRANT SET ON PARAMETER session_replication_role TO writer;"+
+		m := newPair(t, "CREATE EXTENSION postgis_topology; CREATE ROLE reader LOGIN")
+		m.Target.Exec(t, "CREATE EXTENSION postgis; CREATE EXTENSION postgis_topology; CREATE ROLE writer LOGIN; GRANT SET ON PARAMETER session_replication_role TO writer;"+
 			"ALTER DATABASE "+m.Target.Name+" OWNER TO writer")
 		m.from, m.to = m.Source.URLAs("reader", ""), m.Target.URLAs("writer", "")
 		m.copied("copy", "--no-owner") // with no rows to write, that takes no grant

@@ -66,6 +66,13 @@ func TestAppendOnlyTableWithoutASuperuser(t *testing.T) {
 	m.RequireSameRows(t)
 }
 
+func TestSequenceThatMayNotBeSetIsRefused(t *testing.T) {
+	m := newPlainMigration(t, "CREATE TABLE t (id serial PRIMARY KEY)")
+	m.Target.Exec(t, "CREATE SEQUENCE theirs; CREATE TABLE t (id int PRIMARY KEY DEFAULT nextval('theirs')); ALTER TABLE t OWNER TO app")
+	require.Contains(t, m.refused("missing_privilege", "sync"), "GRANT ALL ON public.theirs")
+	requireClean(t, m.Source, m.Target)
+}
+
 func TestReverseWithoutASuperuser(t *testing.T) {
 	m := newPlainMigration(t, booksSQL)
 	m.sync()

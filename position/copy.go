@@ -42,3 +42,17 @@ func SaveLargeObjects(ctx context.Context, conn *pgx.Conn, streamID string, stam
 	}
 	return pg.Exec(ctx, conn, "INSERT INTO pgratchet.large_object SELECT $1, key::oid, value FROM json_each_text($2) WHERE value <> ''", streamID, stamps)
 }
+
+// Share returns the hashes of the rows that the stream put into an extension's table.
+func Share(ctx context.Context, conn *pgx.Conn, streamID, table string) ([]int64, error) {
+	return pg.Column[int64](ctx, conn, "SELECT unnest(hashes) FROM pgratchet.share WHERE stream_id = $1 AND name = $2", streamID, table)
+}
+
+// SaveShare replaces them, in the transaction that wrote the rows.
+func SaveShare(ctx context.Context, conn *pgx.Conn, streamID, table string, hashes []int64) error {
+	err := pg.Exec(ctx, conn, "DELETE FROM pgratchet.share WHERE stream_id = $1 AND name = $2", streamID, table)
+	if err != nil || len(hashes) == 0 {
+		return err
+	}
+	return pg.Exec(ctx, conn, "INSERT INTO pgratchet.share VALUES ($1, $2, $3)", streamID, table, hashes)
+}

@@ -70,6 +70,14 @@ CREATE TABLE pgratchet.large_object (
     PRIMARY KEY (stream_id, oid)
 );
 
+-- The rows that we put into each table of an extension, by their hashes.
+CREATE TABLE pgratchet.share (
+    stream_id text,
+    name      text,
+    hashes    int8[] NOT NULL,
+    PRIMARY KEY (stream_id, name)
+);
+
 CREATE TABLE pgratchet.skipped (
     stream_id   text,
     commit_lsn  pg_lsn,

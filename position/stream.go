@@ -161,7 +161,7 @@ func SetLastError(ctx context.Context, conn *pgx.Conn, streamID string, f *Failu
 // store with it, and the further tables named.
 func (s *Stream) Delete(ctx context.Context, conn *pgx.Conn, extraTables []string) error {
 	statements := []string{lockStore, "DELETE FROM pgratchet.stream WHERE id = " + pg.Literal(s.ID)}
-	tables := []string{"relation", "part", "spool", "step", "skipped", "large_object"}
+	tables := []string{"relation", "part", "spool", "step", "skipped", "large_object", "share"}
 	for _, table := range tables {
 		statements = append(statements, "DELETE FROM pgratchet."+table+" WHERE stream_id = "+pg.Literal(s.ID))
 	}

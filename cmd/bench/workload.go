@@ -63,6 +63,7 @@ func workloads() []workload {
 		{group: "network", name: "latency", script: "beats", measure: (*lab).latency},
 		{group: "copy", name: "copy-mixed", script: "mixed", measure: (*lab).firstCopy},
 		{group: "copy", name: "copy-huge", script: "huge", measure: (*lab).firstCopy},
+		{group: "copy", name: "copy-medium", script: "medium", measure: (*lab).firstCopy},
 		{group: "copy", name: "copy-small", script: "small", measure: (*lab).firstCopy},
 		{group: "copy", name: "copy-toast", script: "toasted", measure: (*lab).firstCopy},
 		{group: "commands", name: "commands-tiny", script: "mixed", measure: (*lab).commands, shrink: 1000},

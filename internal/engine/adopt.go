@@ -109,7 +109,7 @@ func (s *session) adopt(ctx context.Context) error {
 	s.stream.Phase, s.stream.Settings.Adopted = position.Streaming, &position.Adoption{Publications: publications, Until: v.LSN}
 	err = s.targets.With(ctx, "schema", func(ctx context.Context, conn *pgx.Conn) error {
 		return durably(ctx, conn, func() error {
-			if err := inheritLargeObjects(ctx, conn, s.stream.ID); err != nil {
+			if err := inherit(ctx, conn, s.stream.ID); err != nil {
 				return err
 			}
 			if err := seed(ctx, conn, s.stream, s.pos, next, live, position.TableReady); err != nil {

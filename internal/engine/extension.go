@@ -2,14 +2,19 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgratchet/pgratchet/internal/catalog"
+	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/retry"
 	"github.com/pgratchet/pgratchet/internal/snapshot"
+	"github.com/pgratchet/pgratchet/position"
 )
 
 // An extension's own tables are not published: an upgrade of it rewrites them by
@@ -32,11 +37,13 @@ func (s *session) shares(ctx context.Context, source, target *pgx.Conn) (shares 
 }
 
 // copyShares brings the shares to a snapshot, or else to now. It passes over those whose
-// stamps are the ones given, updates the stamps, and returns the tables that it looked into.
+// stamps are the ones given, updates the stamps, and returns the tables that it wrote to.
 func (s *session) copyShares(ctx context.Context, u unstreamed, snapshotName string, stamps map[uint32]string) (copied []string, err error) {
 	if !u.extensions {
 		return nil, nil
 	}
+	s.sharing.Lock()
+	defer s.sharing.Unlock()
 	err = s.onBoth(ctx, "extensions", func(ctx context.Context, source, target *pgx.Conn) error {
 		return reading(ctx, source, snapshotName, func() error {
 			shares, err := s.shares(ctx, source, target)
@@ -45,14 +52,18 @@ func (s *session) copyShares(ctx context.Context, u unstreamed, snapshotName str
 			}
 			for _, share := range shares {
 				stamp, err := snapshot.Stamp(ctx, source, share.Table)
+				wrote := false
 				if err == nil && stamp != stamps[share.OID] {
-					copied = append(copied, share.String())
-					err = pg.InTx(ctx, target, func() error { return share.Level(ctx, source, target, snapshot.Options{Limit: s.limiter}) })
+					wrote, err = s.levelShare(ctx, source, target, share)
 				}
 				if err != nil {
 					return err
 				}
-				stamps[share.OID] = stamp
+				if stamps[share.OID] = stamp; wrote {
+					copied = append(copied, share.String())
+					s.sharesWritten.Add(1)
+					s.log.Info().Stringer("table", share).Msg("copied the rows of an extension's table")
+				}
 			}
 			return nil
 		})
@@ -60,7 +71,58 @@ func (s *session) copyShares(ctx context.Context, u unstreamed, snapshotName str
 	if stale(err) {
 		err = retry.Transient(err)
 	}
-	return copied, err
+	return copied, blameReader(err)
+}
+
+func (s *session) levelShare(ctx context.Context, source, target *pgx.Conn, share snapshot.Share) (wrote bool, err error) {
+	err = pg.InTx(ctx, target, func() error {
+		hashes, err := position.Share(ctx, target, s.stream.ID, share.String())
+		if err != nil {
+			return err
+		}
+		if hashes, wrote, err = share.Level(ctx, source, target, hashes, snapshot.Options{Limit: s.limiter}); err != nil {
+			return err
+		}
+		return position.SaveShare(ctx, target, s.stream.ID, share.String(), hashes)
+	})
+	return wrote, err
+}
+
+// freshenShares brings the shares to now, for rows that may rely on them: a geography, for one, is checked against spatial_ref_sys.
+func (s *session) freshenShares(ctx context.Context) error {
+	_, err := s.copyShares(ctx, unstreamedIn(s.applier.Catalog()), "", map[uint32]string{})
+	return err
+}
+
+func inheritShares(ctx context.Context, target *pgx.Conn, streamID string) error {
+	found, err := catalog.Configurations(ctx, target, catalog.Scope{})
+	for _, c := range found {
+		share, ok := snapshot.ShareOf(c, found)
+		if !ok {
+			continue
+		}
+		err := pg.Attempt(ctx, target, func() error {
+			hashes, err := share.Held(ctx, target)
+			if err != nil {
+				return err
+			}
+			return position.SaveShare(ctx, target, streamID, share.String(), hashes)
+		})
+		if err != nil && pg.State(err) != pgerrcode.InsufficientPrivilege { // it may be outside the selection
+			return err
+		}
+	}
+	return err
+}
+
+// blameReader explains a right that the source denies. What the target denies is explained already.
+func blameReader(err error) error {
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok || e.Code != pgerrcode.InsufficientPrivilege || errors.As(err, new(*fault.Refusal)) {
+		return err
+	}
+	return fault.Refuse(snapshot.CodePrivilege, "An extension keeps data where we may not read it: %s.", e.Message).
+		WithFix("on the source, grant SELECT on it and USAGE on its schema; or leave its tables out with sync --exclude-table").Because(err)
 }
 
 // extensionSequences reads those that have been used. Setting one takes a right that only they justify.
@@ -76,7 +138,7 @@ func (s *session) extensionSequences(ctx context.Context, source *pgx.Conn) ([]s
 		}
 	}
 	sequences, err := snapshot.ReadSequences(ctx, source, names)
-	return slices.DeleteFunc(sequences, func(sequence snapshot.Sequence) bool { return !sequence.IsCalled }), err
+	return slices.DeleteFunc(sequences, func(sequence snapshot.Sequence) bool { return !sequence.IsCalled }), blameReader(err)
 }
 
 // compareShares describes those that differ.
@@ -84,7 +146,7 @@ func (s *session) compareShares(ctx context.Context, source, target *pgx.Conn) (
 	shares, err := s.shares(ctx, source, target)
 	for _, share := range shares {
 		if equal, err := share.Equal(ctx, source, target); err != nil {
-			return nil, err
+			return nil, blameReader(err)
 		} else if !equal {
 			differences = append(differences, "the extension's table "+share.String()+" has other rows on the target")
 		}

@@ -111,7 +111,7 @@ func (s *session) copyAll(ctx context.Context, first *firstView) (bool, error) {
 		return false, err
 	}
 	s.stopStreaming(ctx) // the workers change the tables' states themselves
-	// These come first: a geography, for one, is checked against spatial_ref_sys.
+	// These come first, since other rows may rely on them.
 	if _, err := s.copyShares(ctx, unstreamedIn(first.catalog), first.Name, map[uint32]string{}); err != nil {
 		return false, err
 	}

@@ -157,6 +157,9 @@ func (s *session) planRound(ctx context.Context, v view) ([]*load, error) {
 			}
 		}
 	}
+	if err := s.freshenShares(ctx); err != nil {
+		return nil, err
+	}
 	oids := slices.DeleteFunc(slices.Clone(s.applier.Unready(position.TableCopying)), s.unpublished)
 	if err := s.muteUnvalidated(ctx, oids); err != nil {
 		return nil, err

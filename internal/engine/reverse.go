@@ -128,7 +128,7 @@ func (s *session) storeReverse(ctx context.Context, oldPrimary *pgx.Conn, revers
 			err = reverse.Create(ctx, oldPrimary, schema.Tables)
 		}
 		if err == nil {
-			err = inheritLargeObjects(ctx, oldPrimary, reverse.ID)
+			err = inherit(ctx, oldPrimary, reverse.ID)
 		}
 		if err != nil {
 			return err

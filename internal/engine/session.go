@@ -40,6 +40,9 @@ type session struct {
 	sources, targets             *pool.Pool
 	// leased is whether targetControl holds the lease.
 	leased atomic.Bool
+	// sharing is held while extensions' rows are copied, and sharesWritten counts the times that changed some.
+	sharing       sync.Mutex
+	sharesWritten atomic.Int64
 
 	// pin is the source's, as found in this session; targetPin is the target's own identity.
 	pin, targetPin identity.Pin

@@ -94,8 +94,7 @@ func (st *status) readTarget(ctx context.Context, r *Runner, conn *pgx.Conn) (er
 
 const notStreamed = `SELECT CASE relkind WHEN 'm' THEN 'materialized view ' ELSE 'unlogged table ' END || oid::regclass FROM pg_class
 	WHERE relkind = 'm' OR relkind = 'r' AND relpersistence = 'u'
-	UNION ALL SELECT 'extension''s table ' || oid::regclass FROM pg_class
-	WHERE relkind = 'r' AND oid IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname <> 'pg_cron')
+	UNION ALL SELECT 'extension''s table ' || name FROM pgratchet.share WHERE stream_id = $1
 	UNION ALL SELECT 'large objects' WHERE EXISTS (SELECT FROM pgratchet.large_object WHERE stream_id = $1)
 	ORDER BY 1`
 

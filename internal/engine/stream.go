@@ -11,6 +11,7 @@ import (
 	"github.com/pgratchet/pgratchet/apply"
 	"github.com/pgratchet/pgratchet/identity"
 	"github.com/pgratchet/pgratchet/internal/catalog"
+	"github.com/pgratchet/pgratchet/internal/fault"
 	"github.com/pgratchet/pgratchet/internal/pg"
 	"github.com/pgratchet/pgratchet/internal/schema"
 	"github.com/pgratchet/pgratchet/internal/tuning"
@@ -177,8 +178,11 @@ func (s *session) step(ctx context.Context, limit identity.LSN) error {
 		}
 		limit = min(limit, adopted.Until)
 	}
+	shares := s.sharesWritten.Load()
 	err := s.applier.Step(s.firm, s.reader, limit)
 	switch {
+	case fault.Is(err, apply.RowRejected) && s.freshenShares(ctx) == nil && s.sharesWritten.Load() != shares:
+		s.log.Debug().Err(err).Msg("trying again with the extensions' new rows")
 	case errors.Is(err, source.ErrNeedsWalsender):
 		s.log.Info().Err(err).Msg("reading through the walsender")
 		s.backlogFrom = time.Now().Add(10 * time.Minute)

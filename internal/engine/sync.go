@@ -157,11 +157,10 @@ func (s *session) catchUp(ctx context.Context) error {
 	if err := s.drain(ctx); err != nil {
 		return err
 	}
-	u := unstreamedIn(s.applier.Catalog())
-	if _, err := s.copySequences(ctx, u, nil, 0); err != nil {
+	if _, err := s.copySequences(ctx, unstreamedIn(s.applier.Catalog()), nil, 0); err != nil {
 		return err
 	}
-	if _, err := s.copyShares(ctx, u, "", map[uint32]string{}); err != nil {
+	if err := s.freshenShares(ctx); err != nil {
 		return err
 	}
 	s.log.Info().Stringer("lsn", s.applier.Position().LSN).Msg("caught up")

@@ -142,8 +142,11 @@ func (s *session) copyLargeObjects(ctx context.Context, snapshotName string) (ch
 	return changed, err
 }
 
-// inheritLargeObjects lets a stream that began with no copy overwrite and delete those that its target has.
-func inheritLargeObjects(ctx context.Context, target *pgx.Conn, streamID string) error {
+// inherit lets a stream that began with no copy overwrite and delete the large objects and extensions' rows that its target has.
+func inherit(ctx context.Context, target *pgx.Conn, streamID string) error {
+	if err := inheritShares(ctx, target, streamID); err != nil {
+		return err
+	}
 	oids, err := snapshot.ListLargeObjects(ctx, target)
 	if err != nil {
 		return err

@@ -56,7 +56,29 @@ func (c *checker) checkExisting(ctx context.Context) error {
 		c.report(report.Warning, CodeObjectKept, "The target has these with other definitions than the source's, and keeps its own: %s.", strings.Join(kept, ", ")).
 			fix("to get the source's, drop them on the target first")
 	}
-	return nil
+	return c.checkSequences(ctx)
+}
+
+// checkSequences covers those of the target's that will be set.
+func (c *checker) checkSequences(ctx context.Context) error {
+	counterparts, err := snapshot.Counterparts(ctx, c.Source, c.Target)
+	if err != nil {
+		return err
+	}
+	var schemas, names []string
+	for _, sequence := range c.objects.Sequences() {
+		own := snapshot.Name{Schema: sequence.Schema, Name: sequence.Name}
+		for _, name := range append(counterparts[own], own) {
+			schemas, names = append(schemas, name.Schema), append(names, name.Name)
+		}
+	}
+	barred, err := pg.Column[string](ctx, c.Target, `SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE relkind = 'S' AND (nspname, relname) IN (SELECT * FROM unnest($1::name[], $2::name[])) AND NOT has_table_privilege(c.oid, 'UPDATE') ORDER BY 1`, schemas, names)
+	if len(barred) > 0 {
+		c.report(report.Blocker, CodePrivilege, "The role %s may not set these sequences on the target: %s.", c.target.User, some(barred)).
+			fix("on the target: GRANT ALL ON %s TO %s;", strings.Join(barred, ", "), c.target.User)
+	}
+	return err
 }
 
 // namesRelation reports whether o's name is one that no table, view, sequence or index of its schema can share.

@@ -39,7 +39,7 @@ func (c *checker) checkShares(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var barred, filled []string
+	var barred []string
 	for _, config := range c.configurations {
 		share, ok := snapshot.ShareOf(config, there)
 		if !ok {
@@ -51,27 +51,23 @@ func (c *checker) checkShares(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
+		if want == (snapshot.Digest{}) {
+			continue
+		}
 		got, err := share.TargetDigest(ctx, c.Target)
 		no := pg.State(err) == pgerrcode.InsufficientPrivilege
 		if err == nil && got != want {
 			no, err = denied(ctx, c.Target, "DELETE FROM "+share.Ident()+" WHERE false; INSERT INTO "+share.Ident()+" SELECT WHERE false")
 		}
-		switch {
-		case no:
+		if no {
 			barred = append(barred, share.Ident())
-		case err != nil:
+		} else if err != nil {
 			return err
-		case got != want && got != snapshot.Digest{}:
-			filled = append(filled, share.Ident())
 		}
 	}
 	if len(barred) > 0 {
 		c.report(report.Blocker, CodePrivilege, "The role %s may not read and write these tables of extensions on the target: %s.", c.target.User, some(barred)).
 			fix("on the target: GRANT ALL ON %s TO %s; and USAGE on their schemas", strings.Join(barred, ", "), c.target.User)
-	}
-	if len(filled) > 0 {
-		c.report(report.Blocker, CodeTargetNotEmpty, "On the target, these tables of extensions hold added rows that are not the source's: %s.", some(filled)).
-			fix("leave them out with --exclude-table, or, if those rows can go, delete them on the target")
 	}
 	return nil
 }

@@ -168,13 +168,15 @@ func TestCopyFailures(t *testing.T) {
 }
 
 func TestCopyNoticesATypeChangedAfterTheSnapshot(t *testing.T) {
-	const create = `DROP TABLE IF EXISTS t, inner_row; DROP TYPE IF EXISTS e, other CASCADE; CREATE TYPE e AS ENUM ('a'); CREATE TYPE other AS ENUM ('a');
-		CREATE TYPE span AS RANGE (subtype = e); CREATE TABLE inner_row (s span, n int); CREATE TABLE t (v inner_row[]); INSERT INTO t VALUES ('{}')`
+	const create = `DROP TABLE IF EXISTS t, inner_row; DROP TYPE IF EXISTS c, e, other CASCADE; CREATE TYPE e AS ENUM ('a'); CREATE TYPE other AS ENUM ('a');
+		CREATE TYPE span AS RANGE (subtype = e); CREATE TYPE c AS (s span);
+		CREATE TABLE inner_row (c c, n int); CREATE TABLE t (v inner_row[]); INSERT INTO t VALUES ('{}')`
 	f := setUp(t, create, "")
 	for ddl, changed := range map[string]bool{
 		"ALTER TYPE e RENAME VALUE 'a' TO 'b'":                  true,
 		"ALTER TABLE inner_row DROP n":                          true,
-		"ALTER TABLE inner_row ADD m int":                       true,
+		"TRUNCATE inner_row":                                    false,
+		"ALTER TYPE c ADD ATTRIBUTE m int":                      true,
 		"ALTER TYPE e ADD VALUE 'b'":                            false,
 		"ALTER TYPE other RENAME VALUE 'a' TO 'b'":              false,
 		"BEGIN; ALTER TYPE e RENAME VALUE 'a' TO 'b'; ROLLBACK": false,

@@ -36,11 +36,7 @@ func (s Share) within(condition string) string {
 	return fmt.Sprintf("ctid IN (SELECT ctid FROM ONLY %s %s\n)", s.Ident(), condition)
 }
 
-func (s Share) onSource() Table {
-	t := s.Table
-	t.Where = s.Filter() + " AND " + s.within(s.From)
-	return t
-}
+func (s Share) onSource() string { return s.Filter() + " AND " + s.within(s.From) }
 
 // A Digest stands for a set of rows. The zero one is the empty set.
 type Digest struct{ rows, sum uint64 }
@@ -54,7 +50,7 @@ func (d *Digest) Write(row []byte) (int, error) {
 
 // SourceDigest reads the share on the source.
 func (s Share) SourceDigest(ctx context.Context, source *pgx.Conn) (Digest, error) {
-	return s.digest(ctx, source, s.onSource().Where)
+	return s.digest(ctx, source, s.onSource())
 }
 
 // TargetDigest reads the share on the target.
@@ -77,14 +73,54 @@ func (s Share) Equal(ctx context.Context, source, target *pgx.Conn) (bool, error
 	return got == want, rejected(s.Table, err)
 }
 
-// Level makes the target's share equal to the source's. If it is so already, that takes no right to write.
-func (s Share) Level(ctx context.Context, source, target *pgx.Conn, o Options) error {
-	if equal, err := s.Equal(ctx, source, target); equal || err != nil {
+// hash is SQL for what stands for a row on the target.
+func (s Share) hash() string {
+	return "hashtextextended(ROW(" + pg.Idents(s.Columns) + `)::text COLLATE "C", 0)`
+}
+
+// Held returns the hashes of the share's rows on the target.
+func (s Share) Held(ctx context.Context, target *pgx.Conn) ([]int64, error) {
+	return pg.Column[int64](ctx, target, "SELECT "+s.hash()+" FROM ONLY "+s.Ident()+" "+s.To)
+}
+
+// incoming holds the source's share until the target's transaction ends.
+const incoming = "pg_temp.pgratchet_share"
+
+// Level gives the target the source's share. Of other rows it deletes only those in known, which is
+// what the last call returned: the rest are the target's own, or another stream's. It reports whether
+// it wrote to the table; if not, it needed no right to.
+func (s Share) Level(ctx context.Context, source, target *pgx.Conn, known []int64, o Options) (now []int64, wrote bool, err error) {
+	columns, filled := pg.Idents(s.Columns), len(known) > 0
+	err = Read(ctx, source, s.Table, func(from Layout) (err error) {
+		rows := "SELECT " + columns + " FROM " + from.From + " WHERE " + s.onSource()
+		if !filled {
+			if filled, err = pg.Value[bool](ctx, source, "SELECT EXISTS ("+rows+")"); !filled {
+				return err
+			}
+		}
+		_, err = pipe{
+			source: source.PgConn(), read: "COPY (" + rows + ") TO STDOUT",
+			target: target.PgConn(), write: fmt.Sprintf("CREATE TEMPORARY TABLE %[1]s ON COMMIT DROP AS SELECT %s FROM %s WITH NO DATA; COPY %[1]s FROM STDIN", incoming, columns, s.Ident()),
+		}.run(ctx, s.Table, o)
 		return err
+	})
+	if err != nil || !filled {
+		return nil, false, err
 	}
-	if err := pg.Exec(ctx, target, "DELETE FROM ONLY "+s.Ident()+" WHERE "+s.within(s.To)); err != nil {
-		return rejected(s.Table, err)
+	if now, err = pg.Column[int64](ctx, target, "SELECT "+s.hash()+" FROM "+incoming); err != nil {
+		return nil, false, err
 	}
-	_, err := Copy(ctx, source, target, s.onSource(), Whole(), o)
-	return err
+	// These are the rows of ours of which the table has too many or too few.
+	uneven, err := pg.Column[int64](ctx, target, `SELECT hash FROM (
+			SELECT unnest($1::int8[]), 0, true UNION ALL SELECT unnest($2::int8[]), 1, true
+			UNION ALL SELECT `+s.hash()+`, -1, false FROM ONLY `+s.Ident()+`) AS seen (hash, copies, ours)
+		GROUP BY hash HAVING bool_or(ours) AND sum(copies) <> 0`, known, now)
+	if err != nil || len(uneven) == 0 {
+		return now, false, rejected(s.Table, err)
+	}
+	where := " WHERE " + s.hash() + " IN (SELECT unnest($1::int8[]))"
+	if err = pg.Exec(ctx, target, "DELETE FROM ONLY "+s.Ident()+where, uneven); err == nil {
+		err = pg.Exec(ctx, target, fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT * FROM %s%s", s.Ident(), columns, incoming, where), uneven)
+	}
+	return now, true, rejected(s.Table, err)
 }

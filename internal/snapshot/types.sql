@@ -15,7 +15,7 @@ WITH RECURSIVE inside (oid) AS (
     SELECT typrelid FROM pg_type WHERE oid = ANY (ARRAY(TABLE inside))
 ), replacers (xid) AS (
     SELECT xmax FROM pg_enum WHERE enumtypid = ANY (ARRAY(TABLE inside))
-    UNION ALL SELECT xmax FROM pg_class WHERE oid = ANY (ARRAY(TABLE relations))
+    UNION ALL SELECT xmax FROM pg_class WHERE oid = ANY (ARRAY(TABLE relations)) AND relkind = 'c' -- a table's changes with each TRUNCATE
     UNION ALL SELECT xmax FROM pg_attribute WHERE attrelid = ANY (ARRAY(TABLE relations))
 )
 -- A row that we see, and that a committed transaction replaced, was replaced after the snapshot.
