@@ -209,11 +209,23 @@ func (c *firstLoad) buildIndex(ctx context.Context, target *pgx.Conn, l *load, e
 	return c.restoreEntries(ctx, target, e)
 }
 
+// analyzeBelow is the size of a table that is as quickly analyzed as given the source's statistics.
+const analyzeBelow = 512 << 10
+
 func (c *firstLoad) ready(ctx context.Context, h *haul, loads ...*load) error {
 	h.tables += int64(len(loads))
-	analyses, oids, tables := make([]dump.Entry, len(loads)), make([]uint32, len(loads)), make([]position.Table, len(loads))
+	var analyses []dump.Entry
+	oids, tables := make([]uint32, len(loads)), make([]position.Table, len(loads))
 	for i, l := range loads {
-		analyses[i], oids[i], tables[i] = analysis(l.Schema, l.Name), l.OID, position.Table{OID: l.OID, Name: l.Ident(), State: position.TableReady}
+		oids[i], tables[i] = l.OID, position.Table{OID: l.OID, Name: l.Ident(), State: position.TableReady}
+		if l.size.Bytes >= analyzeBelow {
+			if carried, err := snapshot.CarryStatistics(ctx, h.source, h.target, l.Table); err != nil {
+				return err
+			} else if carried {
+				continue
+			}
+		}
+		analyses = append(analyses, analysis(l.Schema, l.Name))
 	}
 	if err := c.restoreEntries(ctx, h.target, analyses...); err != nil {
 		return err
