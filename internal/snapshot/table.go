@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/pgratchet/pgratchet/internal/catalog"
 	"github.com/pgratchet/pgratchet/internal/pg"
 )
 
@@ -185,14 +186,11 @@ func (l Layout) matches(t Table, live []pgconn.FieldDescription) bool {
 //go:embed types.sql
 var typesSQL string
 
-// firstUserOID is above those of all that comes with the server.
-const firstUserOID = 16384
-
 // checkTypes returns ErrChanged if the columns' values would no longer be written as the snapshot knows them.
 func (l Layout) checkTypes(ctx context.Context, conn *pgx.Conn) error {
 	var types []uint32
 	for _, c := range l.Columns {
-		if c.Type >= firstUserOID {
+		if c.Type >= catalog.FirstUserOID {
 			types = append(types, c.Type)
 		}
 	}
